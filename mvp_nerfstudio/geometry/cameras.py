@@ -1,0 +1,126 @@
+"""Pinhole cameras in OpenCV axes (x right, y down, z forward), with pixel centres on halves."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.rotations import Similarity
+from mvp_nerfstudio.report import MVPError
+
+
+@dataclass(frozen=True)
+class Cameras:
+    """One camera, or a batch that shares an image size. Intrinsics are (fx, fy, cx, cy) in pixels."""
+
+    intrinsics: Float[Tensor, "*batch 4"]
+    camera_to_world: Float[Tensor, "*batch 4 4"]
+    height: int
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.intrinsics)
+
+    def __getitem__(self, index: Any) -> "Cameras":
+        return replace(self, intrinsics=self.intrinsics[index], camera_to_world=self.camera_to_world[index])
+
+    @property
+    def centres(self) -> Float[Tensor, "*batch 3"]:
+        return self.camera_to_world[..., :3, 3]
+
+    @property
+    def rotations(self) -> Float[Tensor, "*batch 3 3"]:
+        return self.camera_to_world[..., :3, :3]
+
+    @property
+    def world_to_camera(self) -> Float[Tensor, "*batch 4 4"]:
+        return torch.linalg.inv(self.camera_to_world)
+
+    @property
+    def matrices(self) -> Float[Tensor, "*batch 3 3"]:
+        """The calibration matrices K."""
+        fx, fy, cx, cy = self.intrinsics.unbind(-1)
+        zero = torch.zeros_like(fx)
+        return torch.stack([fx, zero, cx, zero, fy, cy, zero, zero, zero + 1], dim=-1).unflatten(-1, (3, 3))
+
+    def to(self, target: torch.device | torch.dtype) -> "Cameras":
+        return replace(self, intrinsics=self.intrinsics.to(target), camera_to_world=self.camera_to_world.to(target))
+
+    def moved(self, similarity: Similarity) -> "Cameras":
+        return replace(self, camera_to_world=similarity.poses(self.camera_to_world))
+
+    def resized(self, height: int, width: int) -> "Cameras":
+        """The same field of view on another pixel grid."""
+        factors = self.intrinsics.new_tensor([width / self.width, height / self.height] * 2)
+        return Cameras(self.intrinsics * factors, self.camera_to_world, height, width)
+
+    def window(self, top: int, left: int, height: int, width: int) -> "Cameras":
+        """The same pixels, cropped or extended."""
+        shift = self.intrinsics.new_tensor([0, 0, left, top])
+        return Cameras(self.intrinsics - shift, self.camera_to_world, height, width)
+
+    def within(self, long_side: int) -> "Cameras":
+        """Shrunk, if need be, until the longer side is at most `long_side`."""
+        factor = min(1.0, long_side / max(self.height, self.width))
+        return self.resized(max(1, round(self.height * factor)), max(1, round(self.width * factor)))
+
+    def rays(self) -> Float[Tensor, "*batch height width 3"]:
+        """Each pixel's ray in the world's axes, as long as one unit of depth."""
+        fx, fy, cx, cy = self.intrinsics[..., None, None, :].unbind(-1)
+        x = (torch.arange(self.width, device=fx.device) + 0.5 - cx) / fx
+        y = (torch.arange(self.height, device=fx.device)[:, None] + 0.5 - cy) / fy
+        local = torch.stack(torch.broadcast_tensors(x, y, torch.ones_like(x)), dim=-1)
+        return local @ self.rotations.mT[..., None, :, :]
+
+    def unproject(self, depth: Float[Tensor, "*batch height width"]) -> Float[Tensor, "*batch height width 3"]:
+        return self.centres[..., None, None, :] + self.rays() * depth[..., None]
+
+    def project(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "*batch 3 point"]:
+        """Each point's column, row and depth."""
+        projection = self.matrices @ self.world_to_camera[..., :3, :]
+        projected = projection[..., :3] @ points.T + projection[..., 3:]
+        projected[..., :2, :] /= projected[..., 2:, :].clamp_min(1e-12)
+        return projected
+
+    def look_up(
+        self, maps: Float[Tensor, "*batch height width"], points: Float[Tensor, "point 3"]
+    ) -> tuple[Float[Tensor, "*batch point"], Float[Tensor, "*batch point"]]:
+        """The value of the pixel that each point falls in (0 out of view), and the point's depth."""
+        column, row, depth = self.project(points).unbind(-2)
+        # A border of zeros catches whatever is out of view.
+        index = (row + 1).clamp_(0, self.height + 1).int() * (self.width + 2)
+        index += (column + 1).clamp_(0, self.width + 1).int()
+        return F.pad(maps, (1, 1, 1, 1)).flatten(-2).gather(-1, (index * (depth > 0)).long()), depth
+
+
+def stack(cameras: list[Cameras]) -> Cameras:
+    intrinsics = torch.stack([camera.intrinsics for camera in cameras])
+    poses = torch.stack([camera.camera_to_world for camera in cameras])
+    return Cameras(intrinsics, poses, cameras[0].height, cameras[0].width)
+
+
+def flip_opengl(camera_to_world: Float[Tensor, "*batch rows 4"]) -> Float[Tensor, "*batch rows 4"]:
+    """OpenGL axes (y up, z back) to OpenCV's, or the other way."""
+    return camera_to_world * camera_to_world.new_tensor([1, -1, -1, 1])
+
+
+def canonical_frame(camera_to_world: Float[Tensor, "view 4 4"]) -> Similarity:
+    """From the world to the frame that the network works in: the cameras' mean pose, with their centres in ±1."""
+    poses = camera_to_world.double().cpu()
+    right, down, forward, centres = poses[:, :3].unbind(-1)
+
+    def first_usable(*candidates: Tensor) -> Tensor:
+        # The mean axes of a symmetric ring cancel. The first camera's then stand in.
+        return F.normalize(next(axis for axis in candidates if axis.norm() > 1e-3), dim=0)
+
+    z = first_usable(forward.mean(0), forward[0])
+    y = first_usable(*(axis - (axis @ z) * z for axis in (down.mean(0), down[0], right[0])))
+    rotation = torch.stack([torch.linalg.cross(y, z), y, z])
+    origin = centres.mean(0)
+    extent = float(((centres - origin) @ rotation.T).abs().max())
+    if extent <= torch.finfo(camera_to_world.dtype).eps * float(centres.abs().max()):
+        raise MVPError("All the input cameras are at one point, which shows no depth. Use photos from several places.")
+    return Similarity(rotation, -rotation @ origin / extent, 1 / extent)

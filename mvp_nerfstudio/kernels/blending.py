@@ -1,0 +1,224 @@
+"""Front-to-back alpha blending, a 4x4 block of pixels to a vector, by the rules of gsplat's classic mode.
+
+An image has five planes: red, green, blue, depth (all weighted by alpha) and accumulation. Sets of a tile's 64 blocks
+are bit masks. A pixel that has become opaque keeps its transmittance, negated.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float32, Int32, Int64
+from numba import prange
+
+from mvp_nerfstudio.kernels.lanes import (
+    LANES,
+    Lanes,
+    absolute,
+    any_lane,
+    exp2,
+    floor,
+    full,
+    inline,
+    kernel,
+    lane_numbers,
+    load,
+    lowest_bit,
+    minimum,
+    next_ticket,
+    prefetch,
+    store,
+    sums,
+    threaded,
+    where,
+)
+from mvp_nerfstudio.kernels.projection import (
+    BLOCK,
+    BLUE,
+    DEPTH,
+    ELLIPSE,
+    GREEN,
+    LOG2_MIN_ALPHA,
+    PEAK,
+    RED,
+    XX,
+    XY,
+    YY,
+    X,
+    Y,
+)
+from mvp_nerfstudio.kernels.tiles import BLOCKS_PER_SIDE, BOX, GAUSSIAN, SLOT, TILE, sort_by_depth
+
+MAX_ALPHA = 0.999
+MIN_TRANSMITTANCE = 1e-4
+BLOCKS = BLOCKS_PER_SIDE**2
+PLANES = 5
+LOOK_AHEAD = 8
+# A mask of rows, spread to one bit a byte: times a mask of columns, that is the mask of blocks.
+SPREAD = np.array([sum((rows >> bit & 1) << 8 * bit for bit in range(8)) for rows in range(256)], np.int64)
+
+
+@inline
+def _aligned(planes: int) -> Float32[np.ndarray, "block plane lane"]:
+    room = np.empty((BLOCKS * planes + 1) * LANES, np.float32)
+    skip = (-np.int64(room.ctypes.data) & 63) // 4
+    return room[skip : skip + BLOCKS * planes * LANES].reshape(BLOCKS, planes, LANES)
+
+
+@inline
+def _pixel_centres() -> Float32[np.ndarray, "block 2 lane"]:
+    centres, row = _aligned(2), floor(lane_numbers() * (1 / BLOCK))
+    for block in range(BLOCKS):
+        store(centres, 2 * block * LANES, lane_numbers() - BLOCK * row + (block % BLOCKS_PER_SIDE * BLOCK + 0.5))
+        store(centres, (2 * block + 1) * LANES, row + (block // BLOCKS_PER_SIDE * BLOCK + 0.5))
+    return centres
+
+
+@inline
+def _place_in_tile(y: int, x: int) -> tuple[int, int]:
+    return (y >> 2) * BLOCKS_PER_SIDE + (x >> 2), (y & 3) * BLOCK + (x & 3)
+
+
+@inline
+def _ellipse(ellipses: Any, row: int, left: int, top: int) -> tuple[Any, Any]:
+    """An ellipse's shape about the tile's corner, and the values that it carries."""
+    at = np.uint64(row)
+    x, y = full(ellipses[at, X]) - left, full(ellipses[at, Y]) - top
+    shape = x, y, full(ellipses[at, XX]), full(ellipses[at, XY]), full(ellipses[at, YY]), full(ellipses[at, PEAK])
+    return shape, (full(ellipses[at, RED]), full(ellipses[at, GREEN]), full(ellipses[at, BLUE]), full(ellipses[at, DEPTH]))
+
+
+@inline
+def _cover(shape: Any, pixel_x: Lanes, pixel_y: Lanes, clear: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """The offsets, alpha and blending weight of an ellipse on a block, and the transmittance behind it."""
+    x, y, xx, xy, yy, peak = shape
+    dx, dy = pixel_x - x, pixel_y - y
+    power = peak + dx * (xx * dx + xy * dy) + yy * dy * dy
+    alpha = where(power > LOG2_MIN_ALPHA, minimum(exp2(power), MAX_ALPHA), 0)
+    weight = alpha * clear
+    behind = clear - weight
+    still_open = behind > MIN_TRANSMITTANCE
+    return dx, dy, alpha, where(still_open, weight, 0), where(still_open, behind, 0 - absolute(clear))
+
+
+@kernel
+def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, touched: Any, image: Any) -> None:
+    height, width = image.shape[1:]
+    columns, centres, state = -(-width // TILE), _pixel_centres(), _aligned(PLANES)
+    spare, counts = np.empty((np.max(starts[1:] - starts[:-1]), 4), np.int32), np.empty((4, 256), np.int32)
+    while True:
+        tile = next_ticket(tickets)
+        if tile >= len(starts) - 1:
+            break
+        top, left, end = tile // columns * TILE, tile % columns * TILE, starts[tile + 1]
+        sort_by_depth(entries[starts[tile] : end], spare, counts)
+        for block in range(BLOCKS):
+            for plane in range(PLANES):
+                store(state, (block * PLANES + plane) * LANES, plane == 4)
+        open_blocks = -1
+        for entry in range(starts[tile], end):
+            prefetch(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN] * ELLIPSE)
+            prefetch(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN] * ELLIPSE + ELLIPSE - 1)
+            box = entries[entry, BOX]
+            blocks, drawn = SPREAD[box >> 8 & 255] * (box & 255) & open_blocks, 0
+            shape, values = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
+            while blocks:
+                block = lowest_bit(blocks)
+                blocks &= blocks - 1
+                at = block * PLANES * LANES
+                pixel_x, pixel_y = load(centres, 2 * block * LANES), load(centres, (2 * block + 1) * LANES)
+                weight, clear = _cover(shape, pixel_x, pixel_y, load(state, at + 4 * LANES))[3:]
+                for plane, value in enumerate(values):
+                    store(state, at + plane * LANES, load(state, at + plane * LANES) + weight * value)
+                store(state, at + 4 * LANES, clear)
+                if not any_lane(clear > 0):
+                    open_blocks &= ~(1 << block)
+                drawn |= np.int64(any_lane(weight + (absolute(clear) - clear) > 0)) << block
+            touched[entry] = drawn
+        for y in range(min(TILE, height - top)):
+            for x in range(min(TILE, width - left)):
+                block, lane = _place_in_tile(y, x)
+                for plane in range(4):
+                    image[plane, top + y, left + x] = state[block, plane, lane]
+                image[4, top + y, left + x] = 1 - abs(state[block, 4, lane])
+
+
+@threaded
+def blend(
+    workers: int,
+    ellipses: Float32[np.ndarray, "padded 10"],
+    starts: Int64[np.ndarray, " tile+1"],
+    entries: Int32[np.ndarray, "entry 4"],
+    touched: Int64[np.ndarray, " entry"],
+    image: Float32[np.ndarray, "5 height width"],
+) -> None:
+    """Sort each tile's `entries`, fill `image`, and note in `touched` the blocks that each entry may have changed."""
+    tickets = np.zeros(1, np.int64)
+    for _ in prange(workers):
+        _blend_tiles(tickets, ellipses, starts, entries, touched, image)
+
+
+@kernel
+def _blend_tiles_backward(
+    tickets: Any, ellipses: Any, starts: Any, entries: Any, touched: Any, image: Any, d_image: Any, moments: Any
+) -> None:
+    height, width = image.shape[1:]
+    # A pixel holds its five gradients, its transmittance, and what the loss still owes to the ellipses behind.
+    columns, centres, state = -(-width // TILE), _pixel_centres(), _aligned(PLANES + 2)
+    while True:
+        tile = next_ticket(tickets)
+        if tile >= len(starts) - 1:
+            break
+        top, left, end = tile // columns * TILE, tile % columns * TILE, starts[tile + 1]
+        state[:] = 0
+        for y in range(min(TILE, height - top)):
+            for x in range(min(TILE, width - left)):
+                block, lane = _place_in_tile(y, x)
+                total = np.float32(0)
+                for plane in range(PLANES):
+                    state[block, plane, lane] = d_image[plane, top + y, left + x]
+                    total += d_image[plane, top + y, left + x] * image[plane, top + y, left + x]
+                state[block, 5, lane], state[block, 6, lane] = 1, total
+        for entry in range(starts[tile], end):
+            ahead = min(entry + LOOK_AHEAD, end - 1)
+            prefetch(ellipses, entries[ahead, GAUSSIAN] * ELLIPSE)
+            prefetch(ellipses, entries[ahead, GAUSSIAN] * ELLIPSE + ELLIPSE - 1)
+            prefetch(moments, entries[ahead, SLOT] * LANES)
+            blocks = touched[entry]
+            shape, (red, green, blue, depth) = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
+            m0 = mx = my = mxx = mxy = myy = d_red = d_green = d_blue = d_depth = full(0)
+            while blocks:
+                block = lowest_bit(blocks)
+                blocks &= blocks - 1
+                at = block * (PLANES + 2) * LANES
+                pixel_x, pixel_y = load(centres, 2 * block * LANES), load(centres, (2 * block + 1) * LANES)
+                dx, dy, alpha, weight, clear = _cover(shape, pixel_x, pixel_y, load(state, at + 5 * LANES))
+                r, g, b, z = load(state, at), load(state, at + LANES), load(state, at + 2 * LANES), load(state, at + 3 * LANES)
+                share = weight * (r * red + g * green + b * blue + z * depth + load(state, at + 4 * LANES))
+                owed = load(state, at + 6 * LANES) - share
+                store(state, at + 5 * LANES, clear)
+                store(state, at + 6 * LANES, owed)
+                d_log_alpha = where((weight > 0) & (alpha < MAX_ALPHA), share - owed * alpha / (1 - alpha), 0)
+                by_x, by_y = d_log_alpha * dx, d_log_alpha * dy
+                m0, mx, my = m0 + d_log_alpha, mx + by_x, my + by_y
+                mxx, mxy, myy = mxx + by_x * dx, mxy + by_x * dy, myy + by_y * dy
+                d_red, d_green = d_red + weight * r, d_green + weight * g
+                d_blue, d_depth = d_blue + weight * b, d_depth + weight * z
+            store(moments, entries[entry, SLOT] * LANES, sums((mx, my, mxx, mxy, myy, m0, d_red, d_green, d_blue, d_depth)))
+
+
+@threaded
+def blend_backward(
+    workers: int,
+    ellipses: Float32[np.ndarray, "padded 10"],
+    starts: Int64[np.ndarray, " tile+1"],
+    entries: Int32[np.ndarray, "entry 4"],
+    touched: Int64[np.ndarray, " entry"],
+    image: Float32[np.ndarray, "5 height width"],
+    d_image: Float32[np.ndarray, "5 height width"],
+    moments: Float32[np.ndarray, "entry 16"],
+) -> None:
+    """Fill each entry's slot, laid out as an ellipse is: the moments over its pixels of the gradient by log alpha
+    (dx, dy, dx², dx dy, dy², 1), then the gradients of its colour and depth."""
+    tickets = np.zeros(1, np.int64)
+    for _ in prange(workers):
+        _blend_tiles_backward(tickets, ellipses, starts, entries, touched, image, d_image, moments)

@@ -1,0 +1,1 @@
+"""The Multi-view Pyramid Transformer and its weights."""

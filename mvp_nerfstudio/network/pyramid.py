@@ -1,0 +1,48 @@
+"""The pyramid: stages whose attention widens while their token grids halve."""
+
+import torch
+from einops import rearrange
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.network.attention import Block, Tokens
+from mvp_nerfstudio.network.config import HEAD_WIDTH, NetworkConfig
+from mvp_nerfstudio.network.positions import Encoding, PRoPE, Rotary
+
+
+class Stage(nn.ModuleList):
+    def __init__(self, config: NetworkConfig, level: int) -> None:
+        super().__init__(Block(config.widths[level]) for _ in range(config.depths[level]))
+        self.config, self.level = config, level
+
+    def grid(self, cameras: Cameras) -> tuple[int, int]:
+        patch_size = self.config.patch_size * 2**self.level
+        return cameras.height // patch_size, cameras.width // patch_size
+
+    def span(self, views: int) -> int:
+        """How many of `views` consecutive views the odd blocks join."""
+        return {"frame": 1, "group": self.config.group_size, "global": views}[self.config.scopes[self.level]]
+
+    def forward(self, x: Tokens, cameras: Cameras) -> Tokens:
+        grid, registers = self.grid(cameras), self.config.registers
+        within = Rotary(grid, registers, HEAD_WIDTH, x.device) if self.level else Encoding()
+        across = within if self.config.scopes[self.level] == "frame" else PRoPE(cameras, grid, registers)
+        x = x.float()
+        for index, block in enumerate(self):
+            x = block(x, across, self.span(len(x))) if index % 2 else block(x, within, 1)
+        return x
+
+    def patch_map(self, x: Tokens, cameras: Cameras) -> Float[Tensor, "view row column width"]:
+        return x[:, self.config.registers :].unflatten(1, self.grid(cameras))
+
+
+def merge_tokens(
+    registers: Float[Tensor, "view register narrow"],
+    patches: Float[Tensor, "view row column narrow"],
+    resize: nn.Linear,
+    merge: nn.Conv2d,
+) -> Tokens:
+    """Token merging: four patches become one wider token."""
+    merged = rearrange(merge(patches.permute(0, 3, 1, 2)), "view width row column -> view (row column) width")
+    return torch.cat([resize(registers), merged], dim=1)

@@ -1,0 +1,116 @@
+"""The packaged preset's stereo hint: log depth, confidence and consistency, from the images and cameras alone.
+
+A coarse sweep over every plausible depth finds each view's range and its best neighbours. A fine sweep follows.
+Depths that no other view confirms are filled in from those around them. Lengths are in the canonical frame.
+"""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.network.sweep import sweep
+from mvp_nerfstudio.report import MVPError, console
+
+CHANNELS = 3
+COARSE_SIDE, COARSE_PLANES = 112, 128
+FINE_PLANES = 96
+MATCHED_NEIGHBOURS, CONFIRMING_NEIGHBOURS = 4, 8
+# Triangulation angles in radians: smaller ones tell little about depth, larger ones match badly.
+NARROW, WIDE = 0.08, 0.5
+MAX_DEPTH = 200
+MIN_SIDE = 8
+
+Maps = Float[Tensor, "view height width"]
+
+
+def _greys(views: ViewSet, cameras: Cameras) -> Maps:
+    size = cameras.height, cameras.width
+    return F.interpolate(views.images.mean(1, keepdim=True), size, mode="bilinear", antialias=True)[:, 0]
+
+
+def _rank_neighbours(cameras: Cameras, points: Float[Tensor, "view point 3"]) -> Int[Tensor, "view neighbour"]:
+    """For each view, the others that best triangulate its `points`, favouring points that are not yet served."""
+    ranked = []
+    for view, own in enumerate(points):
+        column, row, depth = cameras.project(own).unbind(1)
+        inside = (depth > 0) & (column > 0) & (column < cameras.width) & (row > 0) & (row < cameras.height)
+        directions = F.normalize(own - cameras.centres[:, None], dim=-1)
+        angles = (directions - directions[view]).norm(dim=-1)
+        merit = inside * (angles / NARROW).clamp_max(1) ** 2 / (1 + (angles / WIDE) ** 4)
+        merit /= 1 + 4 * (depth.clamp_min(1e-6) / depth[view]).log() ** 2
+        need, taken, chosen = torch.ones_like(own[:, 0]), torch.zeros_like(merit[:, 0]), []
+        taken[view] = torch.inf
+        for _ in range(min(CONFIRMING_NEIGHBOURS, len(cameras) - 1)):
+            chosen.append((merit @ need - taken).argmax())
+            taken[chosen[-1]] = torch.inf
+            need = need * (1 - 0.5 * merit[chosen[-1]])
+        ranked.append(torch.stack(chosen))
+    return torch.stack(ranked)
+
+
+def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: Float[Tensor, " view"]) -> tuple[Maps, Maps]:
+    """Inverse depths averaged with the neighbours' that agree to about a plane, and how many do."""
+    fused, counts = [], []
+    for view, others in enumerate(neighbours):
+        own = inverse[view].flatten()
+        found, depth = cameras[others].look_up(inverse[others], cameras[view].unproject(1 / inverse[view]).flatten(0, 1))
+        ratio = found * depth
+        agrees = (ratio - 1).abs() < (spacing[view] / own).clamp(0.005, 0.1)
+        counts.append(agrees.sum(0).float())
+        fused.append(own * (1 + (ratio * agrees).sum(0)) / (1 + counts[-1]))
+    return torch.stack(fused).view_as(inverse), torch.stack(counts).view_as(inverse)
+
+
+def _fill(values: Maps, weights: Maps) -> Maps:
+    """Blend `values` towards ever wider averages where `weights` are below 1."""
+    if max(values.shape[1:]) == 1:
+        return values
+    weighted, total = (F.avg_pool2d(x, 2, ceil_mode=True) for x in (values * (weights + 1e-6), weights + 1e-6))
+    wider = _fill(weighted / total, (2 * total).clamp_max(1))
+    return torch.lerp(F.interpolate(wider[:, None], values.shape[1:], mode="bilinear")[:, 0], values, weights)
+
+
+def _depth_pass(
+    views: ViewSet, cameras: Cameras, neighbours: Tensor, far: Tensor, near: Tensor, planes: int
+) -> tuple[Maps, Maps, Maps]:
+    """Inverse depth, correlation and trust, between the inverse depths `far` and `near` of each view."""
+    inverse_depths = torch.lerp(far[:, None], near[:, None], torch.linspace(0, 1, planes, device=far.device))
+    inverse, correlation = sweep(_greys(views, cameras), cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths).unbind(1)
+    inverse, agreeing = _confirm(inverse.clamp_min(1 / MAX_DEPTH), cameras, neighbours, (near - far) / planes)
+    # One agreement can be chance, so it counts only with a good match.
+    trust = ((agreeing - 1 + (4 * correlation - 1).clamp(0, 1)) / 2).clamp(0, 1)
+    return inverse, correlation, trust
+
+
+@torch.no_grad()
+def estimate(views: ViewSet) -> Float[Tensor, "view 3 row column"]:
+    """The hint at half the images' resolution."""
+    if len(views) < 2 or min(views.images.shape[2:]) < MIN_SIDE:
+        raise MVPError(f"The stereo hint needs at least 2 views of {MIN_SIDE}x{MIN_SIDE} pixels.")
+    console.print(f"Matching {len(views)} views")
+    fine = views.cameras.resized(views.cameras.height // 2, views.cameras.width // 2)
+    coarse, probe = fine.within(COARSE_SIDE), fine.resized(8, 8)
+    coarse = coarse.resized(max(coarse.height, 2), max(coarse.width, 2))
+
+    guesses = torch.logspace(-0.5, 0.8, 64, device=views.images.device)[torch.arange(64) * 27 % 64].view(8, 8)
+    neighbours = _rank_neighbours(fine, probe.unproject(guesses.expand(len(views), 8, 8)).flatten(1, 2))
+    baselines = (fine.centres[neighbours[:, :MATCHED_NEIGHBOURS]] - fine.centres[:, None]).norm(dim=-1)
+    near = 1 / baselines.median(1).values.clamp(0.02, 1)
+    inverse, _, trust = _depth_pass(views, coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES)
+
+    filled = _fill(inverse, trust)
+    far, near = filled.flatten(1).quantile(filled.new_tensor([0.005, 0.995]), dim=1)
+    depths = 1 / F.adaptive_avg_pool2d(filled, 8)
+    neighbours = _rank_neighbours(fine, probe.unproject(depths).flatten(1, 2))
+    inverse, correlation, trust = _depth_pass(views, fine, neighbours, 0.8 * far, 1.2 * near, FINE_PLANES)
+    return torch.stack([-_fill(inverse, (2 * trust).clamp_max(1)).log(), correlation, trust], dim=1)
+
+
+def per_pixel(hint: Float[Tensor, "view 3 row column"], cameras: Cameras) -> Float[Tensor, "view height width 3"]:
+    size = cameras.height, cameras.width
+    smooth, nearest = F.interpolate(hint, size, mode="bilinear"), F.interpolate(hint, size, mode="nearest-exact")
+    # Interpolating across a depth edge would hang Gaussians in the air.
+    return torch.where((smooth[:, :1] - nearest[:, :1]).abs() < 0.01, smooth, nearest).permute(0, 2, 3, 1)

@@ -1,0 +1,52 @@
+"""One differentiable `render`: gsplat on CUDA, Numba kernels on the CPU."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
+from mvp_nerfstudio.render import cuda
+
+NEAR_PLANE = 0.01
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """Red, green, blue and depth, each weighted by alpha, and the accumulated alpha."""
+
+    planes: Float[Tensor, "5 height width"]
+
+    @property
+    def accumulation(self) -> Float[Tensor, "height width"]:
+        return self.planes[4]
+
+    @property
+    def depth(self) -> Float[Tensor, "height width"]:
+        """The mean z-depth of what each pixel shows, and 0 where it shows nothing."""
+        return self.planes[3] / self.accumulation.clamp_min(1e-10)
+
+    def over(self, background: Float[Tensor, "3"] | float) -> Float[Tensor, "3 height width"]:
+        """The picture on a plain background. Colours may exceed 1."""
+        behind = background[:, None, None] if isinstance(background, Tensor) else background
+        return self.planes[:3] + (1 - self.accumulation) * behind
+
+
+def drawing_device(preferred: torch.device) -> torch.device:
+    """Where splats are best kept by a user of `preferred`."""
+    return preferred if preferred.type == "cuda" and cuda.available() else torch.device("cpu")
+
+
+def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLANE) -> Rendering:
+    """Draw as gsplat's classic mode does, with the back end of the Gaussians' device. Cameras get no gradient."""
+    device = gaussians.means.device
+    camera = camera.to(device)
+    splat = gaussians.seen_from(camera.centres) if isinstance(gaussians, Gaussians) else gaussians
+    if drawing_device(device).type == "cuda":
+        return Rendering(cuda.rasterize(splat, camera, near))
+    # Importing Numba would slow the start of every nerfstudio command.
+    from mvp_nerfstudio.render import cpu
+
+    return Rendering(cpu.rasterize(splat.to("cpu"), camera.to(torch.device("cpu")), near).to(device))

@@ -1,0 +1,33 @@
+"""How the package speaks to its user: messages, progress and errors."""
+
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+T = TypeVar("T")
+
+# Paths and names are the user's text, never markup.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+SECONDS_BETWEEN_LOG_LINES = 10
+
+
+class MVPError(Exception):
+    """A problem that the user can mend. The message names the cause and the way on."""
+
+
+def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """Iterate with a bar on a terminal, and with an occasional line in a log."""
+    if console.is_terminal:
+        yield from track(items, description, total=total, console=console, transient=True)
+        return
+    console.print(f"{description}: 0/{total}")
+    last = perf_counter()
+    for done, item in enumerate(items, start=1):
+        yield item
+        if perf_counter() - last > SECONDS_BETWEEN_LOG_LINES:
+            console.print(f"{description}: {done}/{total}")
+            last = perf_counter()

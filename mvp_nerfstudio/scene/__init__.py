@@ -1,0 +1,1 @@
+"""From a capture to a splat: view choice, compaction, refinement and files."""
