@@ -1,6 +1,8 @@
 """How the package speaks to its user: messages, progress and errors."""
 
+import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import TypeVar
 
@@ -17,6 +19,15 @@ SECONDS_BETWEEN_LOG_LINES = 10
 
 class MVPError(Exception):
     """A problem that the user can mend. The message names the cause and the way on."""
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """For commands: an MVPError ends the process with its message and status 1, without a traceback."""
+    try:
+        yield
+    except MVPError as error:
+        sys.exit(f"Error: {error}")
 
 
 def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from mvp_nerfstudio.geometry import harmonics
@@ -34,6 +34,10 @@ class Rows:
             return self.map(lambda tensor: tensor.index_select(0, rows))
         return self.map(lambda tensor: tensor[index])
 
+    def finite(self) -> Bool[Tensor, " gaussian"]:
+        totals = [tensor.flatten(1).sum(1) if tensor.ndim > 1 else tensor for tensor in self.tensors().values()]
+        return torch.stack(totals).sum(0).isfinite()
+
     def to(self: Self, device: torch.device | str) -> Self:
         return self.map(lambda tensor: tensor.to(device))
 
@@ -57,11 +61,19 @@ class Splat(Rows):
     def sh_degree(self) -> int:
         return harmonics.degree_of(self.color_rest.shape[1] + 1)
 
+    @staticmethod
+    def empty() -> "Splat":
+        return Splat(*(torch.zeros(0, *shape) for shape in ((3,), (4,), (3,), (), (3,), (0, 3))))
+
     def with_sh_degree(self, degree: int) -> "Splat":
         """With harmonics cut off, or filled up with zeros."""
         missing = (degree + 1) ** 2 - 1 - self.color_rest.shape[1]
         rest = F.pad(self.color_rest, (0, 0, 0, max(missing, 0)))[:, : (degree + 1) ** 2 - 1]
         return replace(self, color_rest=rest.contiguous())
+
+    def moved(self, similarity: Similarity) -> "Splat":
+        rest = _turned(F.pad(self.color_rest, (0, 0, 1, 0)), similarity)[:, 1:].contiguous()
+        return Splat(*_moved_shapes(self, similarity), self.opacity_logits, self.color_dc, rest)
 
 
 @dataclass(frozen=True)
@@ -81,15 +93,15 @@ class Gaussians(Rows):
         return Splat(self.means, self.quats, self.log_scales, logits, self.color_sh[:, 0], self.color_sh[:, 1:])
 
     def moved(self, similarity: Similarity) -> "Gaussians":
-        turn_color, turn_opacity = (
-            harmonics.rotation(similarity.rotation, sh.shape[1]).to(sh) for sh in (self.color_sh, self.opacity_sh)
-        )
-        # One wide product: a batch of millions of tiny ones is far slower.
-        turn_color = torch.kron(turn_color.contiguous(), torch.eye(3).to(turn_color))
-        return Gaussians(
-            means=similarity.points(self.means),
-            quats=similarity.quats(self.quats),
-            log_scales=self.log_scales + math.log(similarity.scale),
-            color_sh=(self.color_sh.flatten(1) @ turn_color.T).unflatten(1, (-1, 3)),
-            opacity_sh=self.opacity_sh @ turn_opacity.T,
-        )
+        turn = harmonics.rotation(similarity.rotation, self.opacity_sh.shape[1]).to(self.opacity_sh)
+        return Gaussians(*_moved_shapes(self, similarity), _turned(self.color_sh, similarity), self.opacity_sh @ turn.T)
+
+
+def _moved_shapes(rows: Splat | Gaussians, similarity: Similarity) -> tuple[Tensor, Tensor, Tensor]:
+    return similarity.points(rows.means), similarity.quats(rows.quats), rows.log_scales + math.log(similarity.scale)
+
+
+def _turned(color_sh: Float[Tensor, "gaussian coefficient 3"], similarity: Similarity) -> Float[Tensor, "gaussian coefficient 3"]:
+    turn = harmonics.rotation(similarity.rotation, color_sh.shape[1]).contiguous()
+    # One wide product: a batch of millions of tiny ones is far slower.
+    return (color_sh.flatten(1) @ torch.kron(turn, torch.eye(3).to(turn)).to(color_sh).T).unflatten(1, (-1, 3))

@@ -50,7 +50,7 @@ def _warp(other: Any, warp: Any, inverse_depths: Any, first: int, warped: Any, i
 
 
 @kernel
-def _keep_best_two(grey: Any, warped: Any, inside: Any, variance_floor: float, best: Any) -> None:
+def _keep_best_two(grey: Any, warped: Any, inside: Any, variance_floor: float, chance: float, best: Any) -> None:
     height, width = grey.shape
     columns = np.empty((width, 5, LANES), np.float32)
     for row in range(height):
@@ -70,7 +70,7 @@ def _keep_best_two(grey: Any, warped: Any, inside: Any, variance_floor: float, b
                 bb, ab = bb + load(columns, at + 3 * LANES), ab + load(columns, at + 4 * LANES)
             correlation = (ab - a * b) / sqrt((aa - a * a + variance_floor) * (bb - b * b + variance_floor))
             at = (row * width + column) * LANES
-            cost, lowest = 1 - maximum(correlation, 0) * load(inside, at), load(best, 2 * at)
+            cost, lowest = 1 - maximum(correlation * load(inside, at), chance), load(best, 2 * at)
             store(best, 2 * at + LANES, minimum(maximum(cost, lowest), load(best, 2 * at + LANES)))
             store(best, 2 * at, minimum(cost, lowest))
 
@@ -107,10 +107,10 @@ def _match_view(greys: Any, view: int, neighbours: Any, warps: Any, inverse_dept
     warped, inside = np.empty((height, width, LANES), np.float32), np.empty((height, width, LANES), np.float32)
     best = np.empty((height, width, 2, LANES), np.float32)
     for first in range(0, planes, LANES):
-        best.fill(1)
+        best.fill(1 - settings[3])
         for n in range(len(neighbours)):
             _warp(greys[neighbours[n]], warps[n], inverse_depths, first, warped, inside)
-            _keep_best_two(greys[view], warped, inside, settings[0], best)
+            _keep_best_two(greys[view], warped, inside, settings[0], settings[3], best)
         for pixel in range(height * width):
             store(costs, pixel * planes + first, 0.5 * (load(best, 2 * pixel * LANES) + load(best, (2 * pixel + 1) * LANES)))
     _smooth(costs, settings[1], settings[2], total)
@@ -132,9 +132,9 @@ def match(
     neighbours: Int64[np.ndarray, "view neighbour"],
     warps: Float32[np.ndarray, "view neighbour 3 4"],
     inverse_depths: Float32[np.ndarray, "view plane"],
-    settings: tuple[float, float, float],
+    settings: tuple[float, float, float, float],
     matches: Float32[np.ndarray, "view 2 height width"],
 ) -> None:
-    """Fill `matches`. Images are at least 2x2; `settings` are the variance floor and the two penalties."""
+    """Fill `matches`. Images are at least 2x2; `settings` are the variance floor, the two penalties and chance."""
     for view in prange(len(greys)):
         _match_view(greys, np.int64(view), neighbours[view], warps[view], inverse_depths[view], settings, matches[view])

@@ -13,6 +13,8 @@ from mvp_nerfstudio.geometry.harmonics import C0, color_to_dc
 FIELDS = (3, 12, 3, 4, 9)
 MAX_DISTANCE = 500
 MAX_LOG_SCALE = -1.2
+# The network was trained against white, and lets it show through.
+BACKGROUND = 1.0
 
 # What a hinted pixel is before any correction: its deviation in pixels, and its opacity logit by consistency.
 HINTED_SIZE = 0.4

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.filling import fill_inverse_depth
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network.sweep import sweep
 from mvp_nerfstudio.report import MVPError, console
@@ -58,19 +59,10 @@ def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: Float
         own = inverse[view].flatten()
         found, depth = cameras[others].look_up(inverse[others], cameras[view].unproject(1 / inverse[view]).flatten(0, 1))
         ratio = found * depth
-        agrees = (ratio - 1).abs() < (spacing[view] / own).clamp(0.005, 0.1)
+        agrees = (ratio - 1).abs() < (spacing[view] / own).clamp(0.005, 0.05)
         counts.append(agrees.sum(0).float())
         fused.append(own * (1 + (ratio * agrees).sum(0)) / (1 + counts[-1]))
     return torch.stack(fused).view_as(inverse), torch.stack(counts).view_as(inverse)
-
-
-def _fill(values: Maps, weights: Maps) -> Maps:
-    """Blend `values` towards ever wider averages where `weights` are below 1."""
-    if max(values.shape[1:]) == 1:
-        return values
-    weighted, total = (F.avg_pool2d(x, 2, ceil_mode=True) for x in (values * (weights + 1e-6), weights + 1e-6))
-    wider = _fill(weighted / total, (2 * total).clamp_max(1))
-    return torch.lerp(F.interpolate(wider[:, None], values.shape[1:], mode="bilinear")[:, 0], values, weights)
 
 
 def _depth_pass(
@@ -81,7 +73,9 @@ def _depth_pass(
     inverse, correlation = sweep(_greys(views, cameras), cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths).unbind(1)
     inverse, agreeing = _confirm(inverse.clamp_min(1 / MAX_DEPTH), cameras, neighbours, (near - far) / planes)
     # One agreement can be chance, so it counts only with a good match.
-    trust = ((agreeing - 1 + (4 * correlation - 1).clamp(0, 1)) / 2).clamp(0, 1)
+    trust = ((agreeing - 1 + (4 * correlation - 1.4).clamp(0, 1)) / 2).clamp(0, 1)
+    # Chance agreements come in specks, true ones in patches.
+    trust *= F.avg_pool2d((trust > 0.25).float(), 7, 1, 3, count_include_pad=False) > 0.5
     return inverse, correlation, trust
 
 
@@ -101,12 +95,12 @@ def estimate(views: ViewSet) -> Float[Tensor, "view 3 row column"]:
     near = 1 / baselines.median(1).values.clamp(0.02, 1)
     inverse, _, trust = _depth_pass(views, coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES)
 
-    filled = _fill(inverse, trust)
+    filled = fill_inverse_depth(inverse, (2 * trust).clamp_max(1))
     far, near = filled.flatten(1).quantile(filled.new_tensor([0.005, 0.995]), dim=1)
     depths = 1 / F.adaptive_avg_pool2d(filled, 8)
     neighbours = _rank_neighbours(fine, probe.unproject(depths).flatten(1, 2))
     inverse, correlation, trust = _depth_pass(views, fine, neighbours, 0.8 * far, 1.2 * near, FINE_PLANES)
-    return torch.stack([-_fill(inverse, (2 * trust).clamp_max(1)).log(), correlation, trust], dim=1)
+    return torch.stack([-fill_inverse_depth(inverse, (2 * trust).clamp_max(1)).log(), correlation, trust], dim=1)
 
 
 def per_pixel(hint: Float[Tensor, "view 3 row column"], cameras: Cameras) -> Float[Tensor, "view height width 3"]:

@@ -10,6 +10,8 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 WINDOW = 5
 # Added to each window's variance, so that noise on a blank surface matches nothing.
 VARIANCE_FLOOR = 1e-5
+# Unrelated windows correlate this well by chance. Out of view counts the same, or overlap alone would attract.
+CHANCE = 0.3
 # The price of moving one plane between neighbouring pixels, and of any larger jump.
 STEP_PENALTY, JUMP_PENALTY = 0.1, 1.0
 
@@ -39,7 +41,7 @@ def match_on_cpu(greys: Greys, neighbours: Neighbours, warps: Warps, inverse_dep
     from mvp_nerfstudio.kernels.sweep import match
 
     matches = greys.new_empty(len(greys), 2, *greys.shape[1:])
-    launch(match, greys, neighbours, warps, inverse_depths, (VARIANCE_FLOOR, STEP_PENALTY, JUMP_PENALTY), matches)
+    launch(match, greys, neighbours, warps, inverse_depths, (VARIANCE_FLOOR, STEP_PENALTY, JUMP_PENALTY, CHANCE), matches)
     return matches
 
 
@@ -59,8 +61,8 @@ def _costs(grey: Tensor, others: Tensor, warps: Tensor, inverse_depths: Tensor) 
     own_variance = mean(grey[None] ** 2) - own_mean**2 + VARIANCE_FLOOR
     other_variance = mean(warped**2) - other_mean**2 + VARIANCE_FLOOR
     correlation = (mean(warped * grey) - own_mean * other_mean) * (own_variance * other_variance).rsqrt()
-    costs = torch.where((z > 0) & (grid.abs().amax(-1) < 1), 1 - correlation.clamp_min(0), 1)
-    return F.pad(costs.permute(2, 3, 1, 0), (0, 1), value=1).topk(2, largest=False).values.mean(-1)
+    costs = torch.where((z > 0) & (grid.abs().amax(-1) < 1), 1 - correlation.clamp_min(CHANCE), 1 - CHANCE)
+    return F.pad(costs.permute(2, 3, 1, 0), (0, 1), value=1 - CHANCE).topk(2, largest=False).values.mean(-1)
 
 
 def _smoothed(costs: Float[Tensor, "view height width plane"]) -> Float[Tensor, "view height width plane"]:

@@ -1,0 +1,57 @@
+"""A parsed split as undistorted pinhole frames."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
+from nerfstudio.data.datasets.base_dataset import InputDataset
+
+from mvp_nerfstudio.geometry.views import camera_fault
+from mvp_nerfstudio.plugin.cameras import from_host, to_host
+from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.scene.capture import Capture, Photo
+from mvp_nerfstudio.scene.lenses import Lens
+from mvp_nerfstudio.scene.photos import read_photo
+
+
+class PinholeDataset(InputDataset):
+    """`cameras` describe the images as they are returned, from the start. No image is read before it is asked for."""
+
+    def __init__(self, outputs: DataparserOutputs, resolution: int, device: torch.device) -> None:
+        super().__init__(outputs)
+        self._taken = [camera.within(resolution) for camera in from_host(outputs.cameras)]
+        self._lenses = [self._lens(index) for index in range(len(self))]
+        known: dict[Any, torch.Tensor] = {}
+        pinholes = []
+        for path, camera, lens in zip(self.image_filenames, self._taken, self._lenses, strict=True):
+            if fault := camera_fault(camera):
+                raise MVPError(f"The camera of {path} cannot be used: {fault}. Mend or remove that frame.")
+            key = (lens, camera.height, camera.width, *camera.intrinsics.tolist())
+            if key not in known:
+                known[key] = lens.pinhole(camera).intrinsics
+            pinholes.append(replace(camera, intrinsics=known[key]))
+        self.capture = Capture(pinholes, self._load, device)
+        self.cameras = to_host(pinholes)
+
+    def _lens(self, index: int) -> Lens:
+        cameras = self._dataparser_outputs.cameras
+        kind = CameraType(int(cameras.camera_type[index]))
+        if kind not in (CameraType.PERSPECTIVE, CameraType.FISHEYE):
+            raise MVPError(f"{self.image_filenames[index]} is {kind.name}. MVP takes perspective and fisheye photos.")
+        values = [0.0] * 6 if cameras.distortion_params is None else cameras.distortion_params[index].tolist()
+        return Lens(tuple(values[:4]), tuple(values[4:6]), kind == CameraType.FISHEYE)
+
+    def _load(self, index: int) -> Photo:
+        outputs, camera = self._dataparser_outputs, self._taken[index]
+        background = (255,) * 3 if outputs.alpha_color is None else tuple((255 * outputs.alpha_color).int().tolist())
+        mask_path = None if outputs.mask_filenames is None else outputs.mask_filenames[index]
+        photo = read_photo(self.image_filenames[index], mask_path, camera.height, camera.width, background)
+        return self._lenses[index].undistort(photo, camera, self.capture.cameras[index])
+
+    def get_data(self, image_idx: int, image_type: str = "float32") -> dict[str, Any]:
+        photo = self.capture.frame(image_idx, self.capture.long_side)[1]
+        image = photo.pixels if image_type == "uint8" else photo.image
+        mask = {} if photo.mask is None else {"mask": photo.mask[..., None].cpu()}
+        return {"image_idx": image_idx, "image": image.permute(1, 2, 0).cpu(), **mask}

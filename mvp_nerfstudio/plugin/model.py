@@ -1,0 +1,202 @@
+"""The Model: makes a splat with the transformer, and shows it to nerfstudio's viewer, renderer and exporter."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from jaxtyping import Float
+from nerfstudio.cameras.cameras import Cameras as HostCameras
+from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.model_components import renderers
+from nerfstudio.models.base_model import ModelConfig
+from nerfstudio.models.splatfacto import SplatfactoModel
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
+from mvp_nerfstudio.geometry.harmonics import dc_to_color
+from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.network.head import BACKGROUND
+from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.plugin.cameras import from_host
+from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
+from mvp_nerfstudio.render.panorama import render_rays
+from mvp_nerfstudio.report import MVPError, exit_on_error
+from mvp_nerfstudio.scene.metrics import psnr, ssim
+from mvp_nerfstudio.scene.reconstruction import Compactor
+
+
+@dataclass
+class MVPModelConfig(ModelConfig):
+    _target: type = field(default_factory=lambda: MVPModel)
+    weights: str = "auto"
+    """auto, released, packaged or a file's path. auto takes the released weights if it can, else the packaged ones."""
+    max_gaussians: int | None = None
+    """The splat's budget. None suits the device and the weights, and grows if compaction would cost over 3 dB."""
+    sh_degree: int | None = None
+    """The degree of the colours' spherical harmonics, 0 to 3. None suits the device."""
+    output: Literal["splat", "raw"] = "splat"
+    """raw keeps the paper's output, for ns-eval: every pixel's Gaussian, view-dependent opacity, a white background
+    and no refinement. It cannot be exported."""
+
+    def setup(self, **kwargs: Any) -> "MVPModel":
+        return (RawModel if self.output == "raw" else self._target)(self, **kwargs)
+
+
+@contextmanager
+def _untraced() -> Iterator[None]:
+    """The viewer interrupts a frame by raising from a trace function, which could leave a kernel's lock held."""
+    trace = sys.gettrace()
+    sys.settrace(None)
+    try:
+        yield
+    finally:
+        sys.settrace(trace)
+
+
+class MVPModel(SplatfactoModel):
+    """A SplatfactoModel only because `ns-export gaussian-splat` asks for one."""
+
+    config: MVPModelConfig
+
+    def populate_modules(self) -> None:
+        self.splat, self.near = Splat.empty(), NEAR_PLANE
+        self.crop_box, self.background_color = None, torch.zeros(3)
+
+    def predict(self, network: MVPNetwork, views: ViewSet, compactor: Compactor) -> None:
+        self.near = compactor.near
+        with torch.no_grad():
+            self.splat = compactor.compact(network.encode(views), views.cameras)
+
+    def stored(self) -> dict[str, Any]:
+        """What a checkpoint holds of the model."""
+        # One value that is not finite makes the stock exporter drop every Gaussian.
+        return {"near": self.near, "splat": self.splat[self.splat.finite()].to("cpu").tensors()}
+
+    def restore(self, stored: dict[str, Any], weights: dict[str, str]) -> None:
+        self.near, self.splat = stored["near"], Splat(**stored["splat"]).to(drawing_device(self.device))
+        if len({len(tensor) for tensor in self.splat.tensors().values()}) != 1:
+            raise ValueError("the splat's tensors differ in length")
+        self.config.sh_degree = self.splat.sh_degree
+
+    def warm_up(self) -> None:
+        """Compile or load the kernels now, so that the viewer's thread never has to."""
+        render(Splat.empty().to(drawing_device(self.device)), Cameras(torch.ones(4), torch.eye(4), 1, 1))
+
+    @property
+    def gauss_params(self) -> dict[str, Tensor]:
+        splat = self.splat
+        return {
+            "means": splat.means,
+            "scales": splat.log_scales,
+            "quats": splat.quats,
+            "opacities": splat.opacity_logits[:, None],
+            "features_dc": splat.color_dc,
+            "features_rest": splat.color_rest,
+        }
+
+    @property
+    def colors(self) -> Float[Tensor, "gaussian 3"]:
+        return dc_to_color(self.splat.color_dc)
+
+    @property
+    def shs_0(self) -> Float[Tensor, "gaussian 3"]:
+        return self.splat.color_dc
+
+    def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
+        return {}
+
+    def get_training_callbacks(self, training_callback_attributes: Any) -> list[Any]:
+        return []
+
+    def _shown(self) -> tuple[Splat | Gaussians, Float[Tensor, "3"]]:
+        """The Gaussians to draw, and their background."""
+        override = renderers.BACKGROUND_COLOR_OVERRIDE
+        return self.splat, self.background_color if override is None else override
+
+    def _draw(self, gaussians: Splat | Gaussians, camera: HostCameras) -> Rendering:
+        pinhole, kind = from_host(camera)[0], CameraType(int(camera.camera_type))
+        if kind == CameraType.PERSPECTIVE:
+            return render(gaussians, pinhole, self.near)
+        if kind not in (CameraType.FISHEYE, CameraType.EQUIRECTANGULAR):
+            raise MVPError(f"{kind.name} cameras cannot be drawn. Use a perspective, fisheye or equirectangular path.")
+        return render_rays(gaussians, pinhole.centres, camera.flatten().generate_rays(0).directions, self.near)
+
+    @exit_on_error()
+    @torch.no_grad()
+    def get_outputs_for_camera(self, camera: HostCameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
+        with _untraced():
+            gaussians, background = self._shown()
+            if obb_box is not None:
+                gaussians = gaussians[obb_box.within(gaussians.means)]
+            rendering = self._draw(gaussians, camera)
+            rgb = rendering.over(background.to(rendering.planes)).clamp(0, 1).permute(1, 2, 0)
+            # Empty pixels lie behind everything, or they would hide the viewer's overlays.
+            depth = torch.where(rendering.accumulation > 0, rendering.depth, rendering.depth.max().clamp_min(1000 * self.near))
+            outputs = {"rgb": rgb, "depth": depth[..., None], "accumulation": rendering.accumulation[..., None]}
+            return {name: image.contiguous().to(self.device) for name, image in outputs.items()}
+
+    def get_outputs(self, camera: Any) -> dict[str, Tensor]:
+        with exit_on_error():
+            if not isinstance(camera, HostCameras):
+                raise MVPError("This command traces single rays, which a splat cannot do. Use ns-export gaussian-splat.")
+        return self.get_outputs_for_camera(camera)
+
+    def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Float[Tensor, "height width 4"]:
+        alpha, background = outputs["accumulation"], self._shown()[1].to(self.device)
+        return torch.cat([((outputs[output_name] - (1 - alpha) * background) / alpha.clamp_min(1e-6)).clamp(0, 1), alpha], -1)
+
+    def get_image_metrics_and_images(
+        self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
+    ) -> tuple[dict[str, float], dict[str, Tensor]]:
+        rgb, photo = outputs["rgb"], batch["image"].to(self.device)
+        target = torch.where(batch["mask"].to(self.device), photo, rgb) if "mask" in batch else photo
+        pair = rgb.permute(2, 0, 1), target.permute(2, 0, 1)
+        return {"psnr": psnr(*pair), "ssim": float(ssim(*pair))}, {"img": torch.cat([photo, rgb], dim=1)}
+
+
+class RawModel(MVPModel):
+    """The paper's output. A run stores its view set, and loading it predicts again."""
+
+    def populate_modules(self) -> None:
+        super().populate_modules()
+        self._gaussians: Splat | Gaussians = self.splat
+
+    def _predict_raw(self, network: MVPNetwork, views: ViewSet) -> None:
+        with torch.no_grad():
+            self._views, self._gaussians = views, network(views).to(drawing_device(self.device))
+
+    def predict(self, network: MVPNetwork, views: ViewSet, compactor: Compactor) -> None:
+        self.near = compactor.near
+        self._predict_raw(network, views)
+        compactor.psnr["prediction"] = compactor.check.psnr(self._gaussians, BACKGROUND)
+
+    def stored(self) -> dict[str, Any]:
+        cameras, images = self._views.cameras.to(torch.device("cpu")), (self._views.images * 255).round().byte().cpu()
+        views = {"images": images, "intrinsics": cameras.intrinsics, "camera_to_world": cameras.camera_to_world}
+        return {"near": self.near, "views": views}
+
+    def restore(self, stored: dict[str, Any], weights: dict[str, str]) -> None:
+        network, views = MVPNetwork.from_pretrained(weights["source"], device=self.device), stored["views"]
+        if network.origin is None or network.origin.sha256 != weights["sha256"]:
+            raise MVPError(f"The weights {weights['source']} have changed since this raw run. Run ns-train mvp again.")
+        cameras = Cameras(views["intrinsics"], views["camera_to_world"], *views["images"].shape[2:])
+        self.near = stored["near"]
+        self._predict_raw(network, ViewSet(views["images"] / 255, cameras))
+
+    def _shown(self) -> tuple[Splat | Gaussians, Float[Tensor, "3"]]:
+        return self._gaussians, torch.full([3], BACKGROUND)
+
+    # The viewer evaluates every plain property, and only the exporter reads this one.
+    @cached_property
+    def opacities(self) -> Tensor:
+        with exit_on_error():
+            raise MVPError(
+                "A raw run has view-dependent opacity, which a splat file cannot hold. "
+                "Run ns-train mvp without --pipeline.model.output raw, and export that."
+            )

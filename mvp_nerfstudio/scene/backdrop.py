@@ -1,0 +1,73 @@
+"""Large Gaussians behind whatever a splat leaves open, so that it looks right on any background."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.filling import fill, fill_inverse_depth
+from mvp_nerfstudio.geometry.gaussians import Splat
+from mvp_nerfstudio.geometry.harmonics import color_to_dc
+from mvp_nerfstudio.geometry.rotations import matrix_to_quat
+from mvp_nerfstudio.render import render
+from mvp_nerfstudio.scene.capture import Photo
+
+# A frame is cut into this many cells along its long side, with a margin for views a little beyond it.
+CELLS, MARGIN = 24, 5
+PIXELS_PER_CELL = 8
+CLOSED = 0.97
+# A disc takes the first of these multiples of the depth around it at which it hides nothing from any frame.
+PUSHES = (1.05, 1.15, 1.3, 1.6, 2.0, 3.0, 5.0)
+
+
+def _cells(camera: Cameras) -> Cameras:
+    factor = CELLS / max(camera.height, camera.width)
+    return camera.resized(max(1, round(camera.height * factor)), max(1, round(camera.width * factor)))
+
+
+def _survey(splat: Splat, cells: Cameras, near: float) -> tuple[Tensor, Tensor]:
+    """Which cells show a hole, and the farthest solid depth in each, or 0."""
+    rendering = render(splat, cells.resized(cells.height * PIXELS_PER_CELL, cells.width * PIXELS_PER_CELL), near)
+    accumulation = rendering.accumulation[None]
+    is_open = F.avg_pool2d((accumulation < CLOSED).float(), PIXELS_PER_CELL)[0] > 0.02
+    return is_open, F.max_pool2d(rendering.depth * (accumulation > 0.5), PIXELS_PER_CELL)[0]
+
+
+def _discs(splat: Splat, camera: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float) -> Splat:
+    """One disc facing the camera for each cell that shows a hole."""
+    inner = _cells(camera)
+    cells = inner.window(-MARGIN, -MARGIN, inner.height + 2 * MARGIN, inner.width + 2 * MARGIN)
+    is_open, farthest = _survey(splat, cells, near)
+    # With nothing to stand behind, a few times the cameras' spread has to do.
+    inverse = 1 / torch.where(farthest > 0, farthest, 300 * near)
+    depths = 1 / fill_inverse_depth(inverse[None], (farthest[None] > 0).float())[0][is_open]
+    depths = depths * depths.new_tensor(PUSHES)[:, None]
+    places = cells.centres + cells.rays()[is_open] * depths[..., None]
+    hidden = torch.zeros_like(depths).flatten()
+    for other, surface in surfaces:
+        behind, depth = other.look_up(surface, places.flatten(0, 1))
+        hidden += (behind > 0) & (depth < behind)
+    best = hidden.view_as(depths).argmin(0), torch.arange(depths.shape[1])
+    size = depths[best] / cells.intrinsics[:2].mean()
+
+    def spread(x: Float[Tensor, "3 _height _width"]) -> Float[Tensor, "3 row column"]:
+        return F.pad(F.adaptive_avg_pool2d(x, (inner.height, inner.width)), (MARGIN,) * 4)
+
+    color = fill(spread(photo.image), spread(size.new_ones(3, 1, 1)))
+    return Splat(
+        means=places[best],
+        quats=matrix_to_quat(camera.rotations).repeat(len(size), 1),
+        log_scales=(size[:, None] * size.new_tensor([0.9, 0.9, 0.3])).log(),
+        opacity_logits=torch.full_like(size, 4.0),
+        color_dc=color_to_dc(color.permute(1, 2, 0)[is_open]),
+        color_rest=splat.color_rest.new_zeros(len(size), *splat.color_rest.shape[1:]),
+    )
+
+
+def add_backdrop(splat: Splat, frames: list[tuple[Cameras, Photo]], budget: int, near: float) -> Splat:
+    """Close the holes that each frame sees, in turn, within `budget` Gaussians in all."""
+    surfaces = [(cells, _survey(splat, cells, near)[1]) for cells in (_cells(camera) for camera, _ in frames)]
+    for camera, photo in frames:
+        splat = Splat.cat([splat, _discs(splat, camera, photo, surfaces, near)[: budget - len(splat)]])
+    return splat

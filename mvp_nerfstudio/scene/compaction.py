@@ -1,0 +1,97 @@
+"""Compaction: a stream of pixel Gaussians to a splat within a budget, with one opacity each.
+
+Phase one takes each view on its own: it settles the opacities, culls, merges down to the view's share and keeps a
+small depth map. Phase two drops what other views see through, merges across views and keeps what contributes most.
+Nothing here depends on which weights made the Gaussians.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
+from mvp_nerfstudio.render import render
+from mvp_nerfstudio.scene.clusters import Clusters, curve_order
+from mvp_nerfstudio.scene.selection import cover
+
+MIN_OPACITY = 0.01
+# Which of a view's nearest cameras, itself being 0, settle its Gaussians' opacity.
+WITNESS_RANKS = (0, 1, 2, 4)
+SURVIVORS_PER_GAUSSIAN = 6
+MAX_SURVIVORS = 12_000_000
+CANDIDATES_PER_GAUSSIAN = 1.3
+DEPTH_STRIDE = 3
+MAX_JUDGES = 48
+# Relative depth differences: within the first two views agree, past the second one sees through the other.
+SAME_SURFACE, CLEARLY_IN_FRONT = 0.03, 0.06
+
+
+@dataclass(frozen=True)
+class Survivors:
+    """What phase one leaves. A depth is the nearest solid surface in a cell, and 0 where there is none."""
+
+    clusters: Clusters
+    cameras: Cameras
+    depths: Float[Tensor, "view row column"]
+
+
+def _cull_view(gaussians: Gaussians, cameras: Cameras, view: int, share: int) -> tuple[Clusters, Tensor]:
+    camera = cameras[view]
+    nearest = (cameras.centres - camera.centres).norm(dim=1).argsort(stable=True)
+    witnesses = cameras[nearest[[rank for rank in WITNESS_RANKS if rank < len(cameras)]]]
+    # Opacity towards a camera that does not see the Gaussian was never trained and means nothing.
+    sees = witnesses.look_up(gaussians.means.new_ones(len(witnesses), camera.height, camera.width), gaussians.means)[0]
+    towards = torch.stack([gaussians.seen_from(centre).opacity_logits for centre in witnesses.centres]).sigmoid()
+    opacities = (towards * sees).sum(0) / sees.sum(0).clamp_min(1)
+    depth = (gaussians.means - camera.centres) @ camera.rotations[:, 2]
+    keep = gaussians.finite() & (opacities > MIN_OPACITY) & (depth > 0)
+
+    closeness = torch.where(keep & (opacities > 0.5), 1 / depth, 0).view(1, camera.height, camera.width)
+    closest = F.adaptive_max_pool2d(closeness, [-(-side // DEPTH_STRIDE) for side in closeness.shape[1:]])[0]
+    clusters = Clusters.of(gaussians[keep], opacities[keep], depth[keep] / camera.intrinsics[:2].mean())
+    return clusters.merged(share, camera.centres), torch.where(closest > 0, 1 / closest, 0)
+
+
+def cull(stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivors:
+    """Phase one, on the Gaussians of each of `cameras` in turn."""
+    share = max(1, min(SURVIVORS_PER_GAUSSIAN * budget, max(MAX_SURVIVORS, 2 * budget)) // len(cameras))
+    clusters, depths = zip(*(_cull_view(each, cameras, view, share) for view, each in enumerate(stream)), strict=True)
+    return Survivors(Clusters.cat(clusters), cameras, torch.stack(depths))
+
+
+def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
+    cameras, depths = survivors.cameras.resized(*survivors.depths.shape[1:])[judges], survivors.depths[judges]
+    verdicts = []
+    for means in survivors.clusters.means.split(8192 if depths.device.type == "cpu" else 2**19):
+        surface, depth = cameras.look_up(depths, means)
+        gap = surface / depth.clamp_min_(1e-30) - 1
+        verdicts.append((gap > CLEARLY_IN_FRONT).sum(0) > (gap.abs_() < SAME_SURFACE).sum(0))
+    return torch.cat(verdicts)
+
+
+def contributions(splat: Splat, cameras: Iterable[Cameras], near: float) -> Float[Tensor, " gaussian"]:
+    """How many pixels' worth each Gaussian adds to the cameras' pictures: the gradient of a picture by its colour."""
+    probe = replace(splat.with_sh_degree(0), color_dc=torch.zeros_like(splat.color_dc, requires_grad=True))
+    with torch.enable_grad():
+        for camera in cameras:
+            render(probe, camera, near).planes[0].sum().backward()
+    assert probe.color_dc.grad is not None
+    return probe.color_dc.grad[:, 0]
+
+
+def merge(survivors: Survivors, budget: int, near: float) -> Splat:
+    """Phase two. The result is in curve order, which lets the rasteriser skip unseen Gaussians in runs."""
+    cameras, centre = survivors.cameras, survivors.cameras.centres.mean(0)
+    judges = cover(cameras.camera_to_world, MAX_JUDGES)
+    clusters = survivors.clusters[~_in_free_space(survivors, judges)]
+    splat = clusters.merged(int(CANDIDATES_PER_GAUSSIAN * budget), centre).to_splat()
+    if len(splat) == 0:
+        return splat
+    shares = contributions(splat, (cameras[view] for view in range(len(cameras))), near)
+    splat = splat[shares.topk(min(budget, int((shares > 0).sum()))).indices]
+    return splat[curve_order(splat.means.T, centre)]

@@ -1,0 +1,50 @@
+"""Image metrics, and the loss that refinement descends."""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+Image = Float[Tensor, "3 height width"]
+
+WINDOW = 11
+C1, C2 = 0.01**2, 0.03**2
+_BELL = torch.exp(-((torch.arange(WINDOW) - WINDOW // 2) ** 2) / (2 * 1.5**2))
+TAPS = _BELL / _BELL.sum()
+# The weights of the mean absolute error, the mean squared error and 1 - SSIM.
+LOSS_WEIGHTS = (0.8, 0.0, 0.2)
+
+
+def psnr(image: Image, photo: Image) -> float:
+    return float(-10 * (image.clamp(0, 1) - photo).square().mean().clamp_min(1e-10).log10())
+
+
+def ssim(image: Image, photo: Image) -> Float[Tensor, ""]:
+    """The mean over all whole 11x11 Gaussian windows. A smaller image counts as one window."""
+    moments = torch.stack([image, photo, image * image + photo * photo, image * photo])
+    if min(image.shape[1:]) < WINDOW:
+        x, y, squares, product = moments.mean((2, 3))
+    else:
+        taps = TAPS.to(image).expand(3, 1, 1, WINDOW)
+        x, y, squares, product = F.conv2d(F.conv2d(moments, taps, groups=3), taps.mT, groups=3)
+    return ((2 * x * y + C1) * (2 * (product - x * y) + C2) / ((x * x + y * y + C1) * (squares - x * x - y * y + C2))).mean()
+
+
+def loss(image: Image, photo: Image) -> Float[Tensor, ""]:
+    absolute, squared, structural = LOSS_WEIGHTS
+    return absolute * F.l1_loss(image, photo) + squared * F.mse_loss(image, photo) + structural * (1 - ssim(image, photo))
+
+
+def loss_gradient(image: Image, photo: Image) -> Image:
+    """The gradient of `loss` by the image."""
+    if image.device.type == "cpu":
+        from mvp_nerfstudio.kernels.launch import launch, threads
+        from mvp_nerfstudio.kernels.loss import MIN_SIDE, gradient
+
+        if min(image.shape[1:]) >= MIN_SIDE:
+            result = image.new_empty(image.shape)
+            launch(gradient, threads(), image, photo, TAPS, LOSS_WEIGHTS, result)
+            return result
+    with torch.enable_grad():
+        image = image.detach().requires_grad_()
+        return torch.autograd.grad(loss(image, photo), image)[0]

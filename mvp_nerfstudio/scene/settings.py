@@ -1,0 +1,60 @@
+"""The sizes of a reconstruction, and their defaults for a device and a network."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
+from mvp_nerfstudio.network.config import NetworkConfig
+from mvp_nerfstudio.report import MVPError
+
+LIMITS = {
+    "num_views": (2, 1024),
+    "input_resolution": (32, 4096),
+    "resolution": (32, 8192),
+    "max_gaussians": (1000, 50_000_000),
+    "sh_degree": (0, MAX_DEGREE),
+    "steps": (0, 10_000_000),
+}
+
+
+def check_choices(choices: dict[str, int | None]) -> None:
+    for name, value in choices.items():
+        low, high = LIMITS[name]
+        if value is not None and not low <= value <= high:
+            raise MVPError(f"{name} must be from {low:,} to {high:,}, not {value:,}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Resolutions are the most pixels on a photo's long side: photos are never enlarged."""
+
+    num_views: int
+    input_resolution: int
+    resolution: int
+    max_gaussians: int
+    sh_degree: int
+    steps: int
+    budget_may_grow: bool = True
+
+    def overridden(self, **choices: int | None) -> "Settings":
+        """With the user's choices in place of the defaults. None is no choice."""
+        check_choices(choices)
+        chosen = {name: value for name, value in choices.items() if value is not None}
+        return replace(self, **chosen, budget_may_grow=self.budget_may_grow and "max_gaussians" not in chosen)
+
+
+def default_resolution(device: torch.device) -> int:
+    return 1600 if device.type == "cuda" else 960
+
+
+def default_settings(device: torch.device, network: NetworkConfig, long_side: int) -> Settings:
+    """For photos of `long_side` pixels, drawn on `device`."""
+    resolution = default_resolution(device)
+    if device.type == "cuda":
+        return Settings(64, 960, resolution, max_gaussians=1_500_000, sh_degree=2, steps=3000)
+    if not network.stereo_hint:
+        return Settings(16, 960, resolution, max_gaussians=500_000, sh_degree=1, steps=400)
+    if long_side <= 640:
+        return Settings(48, 480, resolution, max_gaussians=150_000, sh_degree=1, steps=1800)
+    return Settings(48, 480, resolution, max_gaussians=250_000, sh_degree=1, steps=1800)

@@ -1,0 +1,63 @@
+"""Scoring each phase on the same windows of a few training frames.
+
+Windows keep the raw prediction's score affordable: only the Gaussians that reach one are held.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
+from mvp_nerfstudio.network.head import BACKGROUND
+from mvp_nerfstudio.render import render
+from mvp_nerfstudio.scene.capture import Capture
+from mvp_nerfstudio.scene.metrics import psnr
+from mvp_nerfstudio.scene.selection import cover
+
+# Where each frame's window lies, from 0 (top, left) to 1.
+PLACES = ((0.5, 0.5), (0.2, 0.8), (0.8, 0.2), (0.2, 0.2), (0.8, 0.8))
+GAUSSIANS_PER_WINDOW = 500_000
+
+
+def _reaching(gaussians: Gaussians, camera: Cameras) -> Splat:
+    column, row, depth = camera.project(gaussians.means)
+    # Deviations stretch by up to half again off the axis, and the blur adds two pixels.
+    reach = 5 * gaussians.log_scales.amax(1).exp() * camera.intrinsics[:2].max() / depth + 2
+    outside = torch.maximum((column - camera.width / 2).abs() - camera.width / 2, (row - camera.height / 2).abs() - camera.height / 2)
+    return gaussians[(depth > 0) & (outside < reach)].seen_from(camera.centres)
+
+
+class SpotCheck:
+    def __init__(self, capture: Capture, inputs: Sequence[int], long_side: int, near: float) -> None:
+        # The raw prediction flatters itself on its own inputs, so other frames are preferred.
+        frames = sorted(set(range(len(capture))) - set(inputs))
+        frames = frames if len(frames) >= len(PLACES) else list(range(len(capture)))
+        self._near, self._windows = near, list[tuple[Cameras, Tensor]]()
+        for chosen, (down, across) in zip(cover(capture.poses[frames], len(PLACES)), PLACES, strict=False):
+            camera, photo = capture.frame(frames[chosen], long_side)
+            share = min(1.0, math.sqrt(GAUSSIANS_PER_WINDOW / (len(inputs) * camera.height * camera.width)))
+            height, width = math.ceil(share * camera.height), math.ceil(share * camera.width)
+            top, left = int(down * (camera.height - height)), int(across * (camera.width - width))
+            self._windows.append((camera.window(top, left, height, width), photo.image[:, top : top + height, left : left + width]))
+        self._raw: list[list[Splat]] = [[] for _ in self._windows]
+
+    def watch(self, stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
+        """Pass the stream on, keeping what `raw_psnr` needs."""
+        for gaussians in stream:
+            for kept, (camera, _) in zip(self._raw, self._windows, strict=True):
+                kept.append(_reaching(gaussians, camera))
+            yield gaussians
+
+    def raw_psnr(self) -> float:
+        """The score of the stream that was watched, which is then let go."""
+        return self._score((Splat.cat(self._raw.pop(0)) for _ in self._windows), BACKGROUND)
+
+    def psnr(self, gaussians: Splat | Gaussians, background: float = 0.0) -> float:
+        return self._score([gaussians] * len(self._windows), background)
+
+    def _score(self, splats: Iterable[Splat | Gaussians], background: float) -> float:
+        pairs = zip(splats, self._windows, strict=True)
+        return sum(psnr(render(s, camera, self._near).over(background), image) for s, (camera, image) in pairs) / len(self._windows)
