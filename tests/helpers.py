@@ -72,3 +72,17 @@ def golden_error(network, name, precision):
     golden, inputs = golden_inputs(name)
     gaussians = network.predict(*inputs, precision=precision, canonicalize=False).to("cpu")[golden["index"].long()]
     return max(relative_error(tensor, golden[field]) for field, tensor in gaussians.tensors().items())
+
+
+def read_ply(path):
+    """A reader of the 3DGS layout that shares nothing with the product's writer."""
+    header, body = Path(path).read_bytes().split(b"end_header\n", 1)
+    names = [line.split()[2] for line in header.decode().splitlines() if line.startswith("property float")]
+    table = torch.from_numpy(np.frombuffer(body, "<f4").reshape(-1, len(names)).copy())
+    assert f"element vertex {len(table)}\n" in header.decode()
+
+    def columns(*prefixes):
+        return table[:, [index for index, name in enumerate(names) if name.startswith(prefixes)]]
+
+    rest = columns("f_rest_").unflatten(1, (3, -1)).mT
+    return Splat(columns("x", "y", "z"), columns("rot_"), columns("scale_"), columns("opacity")[:, 0], columns("f_dc_"), rest)

@@ -186,7 +186,7 @@ class RawModel(MVPModel):
         if network.origin is None or network.origin.sha256 != weights["sha256"]:
             raise MVPError(f"The weights {weights['source']} have changed since this raw run. Run ns-train mvp again.")
         cameras = Cameras(views["intrinsics"], views["camera_to_world"], *views["images"].shape[2:])
-        self.near = stored["near"]
+        self.near, self.config.sh_degree = stored["near"], self.splat.sh_degree
         self._predict_raw(network, ViewSet(views["images"] / 255, cameras))
 
     def _shown(self) -> tuple[Splat | Gaussians, Float[Tensor, "3"]]:

@@ -9,13 +9,18 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.render import Rendering, render
 
+MAX_FACE = 4096
+
 
 def render_rays(
     gaussians: Splat | Gaussians, centre: Float[Tensor, "3"], directions: Float[Tensor, "height width 3"], near: float
 ) -> Rendering:
     """Depth is the distance along each ray."""
     device = gaussians.means.device
-    directions, size = directions.to(device).nan_to_num(), max(directions.shape[:2]) // 2 + 2
+    directions = F.normalize(directions.to(device).nan_to_num(), dim=-1)
+    # A face's middle is as sharp as the rays are dense.
+    radians_per_pixel = directions.diff(dim=0).norm(dim=-1).median().nan_to_num(1)
+    size = int((2 / radians_per_pixel).clamp(2, MAX_FACE))
     planes = directions.new_zeros(5, *directions.shape[:2])
     for axis in range(3):
         for sign in (1.0, -1.0):

@@ -1,4 +1,4 @@
-"""Large Gaussians behind whatever a splat leaves open, so that it looks right on any background."""
+"""Large discs behind all that was photographed, so that a splat looks right on any background."""
 
 import torch
 import torch.nn.functional as F
@@ -8,17 +8,20 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.filling import fill, fill_inverse_depth
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.geometry.harmonics import color_to_dc
+from mvp_nerfstudio.geometry.harmonics import color_to_dc, dc_to_color
 from mvp_nerfstudio.geometry.rotations import matrix_to_quat
-from mvp_nerfstudio.render import render
+from mvp_nerfstudio.render import Rendering, render
 from mvp_nerfstudio.scene.capture import Photo
+from mvp_nerfstudio.scene.compaction import blended
 
 # A frame is cut into this many cells along its long side, with a margin for views a little beyond it.
 CELLS, MARGIN = 24, 5
 PIXELS_PER_CELL = 8
-CLOSED = 0.97
+CLOSED = 0.995
+# How many cells away a disc still shows.
+REACH = 2
 # A disc takes the first of these multiples of the depth around it at which it hides nothing from any frame.
-PUSHES = (1.05, 1.15, 1.3, 1.6, 2.0, 3.0, 5.0)
+PUSHES = (1.05, 1.15, 1.3, 1.6, 2.0, 3.0, 5.0, 20.0, 100.0, 1000.0)
 
 
 def _cells(camera: Cameras) -> Cameras:
@@ -26,22 +29,31 @@ def _cells(camera: Cameras) -> Cameras:
     return camera.resized(max(1, round(camera.height * factor)), max(1, round(camera.width * factor)))
 
 
-def _survey(splat: Splat, cells: Cameras, near: float) -> tuple[Tensor, Tensor]:
-    """Which cells show a hole, and the farthest solid depth in each, or 0."""
-    rendering = render(splat, cells.resized(cells.height * PIXELS_PER_CELL, cells.width * PIXELS_PER_CELL), near)
-    accumulation = rendering.accumulation[None]
-    is_open = F.avg_pool2d((accumulation < CLOSED).float(), PIXELS_PER_CELL)[0] > 0.02
-    return is_open, F.max_pool2d(rendering.depth * (accumulation > 0.5), PIXELS_PER_CELL)[0]
+def _draw(splat: Splat, cells: Cameras, near: float) -> Rendering:
+    return render(splat, cells.resized(cells.height * PIXELS_PER_CELL, cells.width * PIXELS_PER_CELL), near)
 
 
-def _discs(splat: Splat, camera: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float) -> Splat:
-    """One disc facing the camera for each cell that shows a hole."""
+def _farthest(splat: Splat, cells: Cameras, near: float) -> Float[Tensor, "row column"]:
+    """The farthest solid depth in each cell, or 0."""
+    rendering = _draw(splat, cells, near)
+    return F.max_pool2d((rendering.depth * (rendering.accumulation > 0.5))[None], PIXELS_PER_CELL)[0]
+
+
+def _farthest_around(depths: Float[Tensor, "row column"]) -> Float[Tensor, "row column"]:
+    """Gaussians are sorted by their centres, so a disc must lie behind all that it overlaps."""
+    return F.max_pool2d(depths[None], 2 * REACH + 1, stride=1, padding=REACH)[0]
+
+
+def _discs(splat: Splat, first_disc: int, camera: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float) -> Splat:
+    """One disc facing the camera for each cell that no disc covers yet."""
     inner = _cells(camera)
     cells = inner.window(-MARGIN, -MARGIN, inner.height + 2 * MARGIN, inner.width + 2 * MARGIN)
-    is_open, farthest = _survey(splat, cells, near)
+    farthest = _farthest(splat, cells, near)
+    # Only discs count as cover: the other Gaussians may part when they are seen larger.
+    is_open = F.avg_pool2d(_draw(splat[first_disc:], cells, near).accumulation[None], PIXELS_PER_CELL)[0] < CLOSED
     # With nothing to stand behind, a few times the cameras' spread has to do.
     inverse = 1 / torch.where(farthest > 0, farthest, 300 * near)
-    depths = 1 / fill_inverse_depth(inverse[None], (farthest[None] > 0).float())[0][is_open]
+    depths = _farthest_around(1 / fill_inverse_depth(inverse[None], (farthest[None] > 0).float())[0])[is_open]
     depths = depths * depths.new_tensor(PUSHES)[:, None]
     places = cells.centres + cells.rays()[is_open] * depths[..., None]
     hidden = torch.zeros_like(depths).flatten()
@@ -66,8 +78,14 @@ def _discs(splat: Splat, camera: Cameras, photo: Photo, surfaces: list[tuple[Cam
 
 
 def add_backdrop(splat: Splat, frames: list[tuple[Cameras, Photo]], budget: int, near: float) -> Splat:
-    """Close the holes that each frame sees, in turn, within `budget` Gaussians in all."""
-    surfaces = [(cells, _survey(splat, cells, near)[1]) for cells in (_cells(camera) for camera, _ in frames)]
+    """Back each frame in turn, within `budget` Gaussians in all."""
+    surfaces = [(cells, _farthest_around(_farthest(splat, cells, near))) for cells in (_cells(camera) for camera, _ in frames)]
+    first_disc = len(splat)
     for camera, photo in frames:
-        splat = Splat.cat([splat, _discs(splat, camera, photo, surfaces, near)[: budget - len(splat)]])
+        splat = Splat.cat([splat, _discs(splat, first_disc, camera, photo, surfaces, near)[: budget - len(splat)]])
+    # A disc's first colour is one frame's guess. The pixels that it ends up showing in know better.
+    sums = blended(splat, ((camera, photo.image) for camera, photo in frames), near)[first_disc:]
+    weights = blended(splat, ((camera, None) for camera, _ in frames), near)[first_disc:]
+    discs = splat.color_dc[first_disc:]
+    discs.copy_(color_to_dc((sums + dc_to_color(discs)) / (weights + 1)))
     return splat

@@ -14,12 +14,12 @@ from mvp_nerfstudio.geometry.gaussians import Gaussians, Rows, Splat
 from mvp_nerfstudio.geometry.rotations import matrix_to_quat, quat_to_matrix
 
 # The squared colour difference that weighs as much as one pixel of distance, squared.
-PLACE_WEIGHT = 3e-5
-# A patch of side s has variance s²/12, and Gaussians tile it without gaps at about 2.5 times that.
-OVERLAP = 2.5
+PLACE_WEIGHT = 1e-4
+# A patch of side s has variance s²/12, and Gaussians tile it without gaps at about 2.2 times that.
+OVERLAP = 2.2
 # The least deviation, in pixels, across and through a surface. It keeps a closer view free of holes.
 MIN_WIDTH, MIN_THICKNESS = 0.4, 0.1
-DENSITY = 2.5
+DENSITY = 5.0
 CURVE_BITS = 20
 ROW, COLUMN = [0, 0, 0, 1, 1, 2], [0, 1, 2, 1, 2, 2]
 

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
+from mvp_nerfstudio.geometry.harmonics import C0
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.scene.clusters import Clusters, curve_order
 from mvp_nerfstudio.scene.selection import cover
@@ -24,7 +25,7 @@ MIN_OPACITY = 0.01
 WITNESS_RANKS = (0, 1, 2, 4)
 SURVIVORS_PER_GAUSSIAN = 6
 MAX_SURVIVORS = 12_000_000
-CANDIDATES_PER_GAUSSIAN = 1.3
+CANDIDATES_PER_GAUSSIAN = 1.15
 DEPTH_STRIDE = 3
 MAX_JUDGES = 48
 # Relative depth differences: within the first two views agree, past the second one sees through the other.
@@ -74,14 +75,18 @@ def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
     return torch.cat(verdicts)
 
 
-def contributions(splat: Splat, cameras: Iterable[Cameras], near: float) -> Float[Tensor, " gaussian"]:
-    """How many pixels' worth each Gaussian adds to the cameras' pictures: the gradient of a picture by its colour."""
+def blended(splat: Splat, views: Iterable[tuple[Cameras, Tensor | None]], near: float) -> Float[Tensor, "gaussian 3"]:
+    """For each Gaussian, the sum of the images' pixels times its blending weight in them. None is an image of ones.
+
+    A picture is linear in the colours, so this is its gradient by them.
+    """
     probe = replace(splat.with_sh_degree(0), color_dc=torch.zeros_like(splat.color_dc, requires_grad=True))
     with torch.enable_grad():
-        for camera in cameras:
-            render(probe, camera, near).planes[0].sum().backward()
+        for camera, image in views:
+            picture = render(probe, camera, near).planes[:3]
+            picture.backward(torch.ones_like(picture) if image is None else image)
     assert probe.color_dc.grad is not None
-    return probe.color_dc.grad[:, 0]
+    return probe.color_dc.grad / C0
 
 
 def merge(survivors: Survivors, budget: int, near: float) -> Splat:
@@ -92,6 +97,6 @@ def merge(survivors: Survivors, budget: int, near: float) -> Splat:
     splat = clusters.merged(int(CANDIDATES_PER_GAUSSIAN * budget), centre).to_splat()
     if len(splat) == 0:
         return splat
-    shares = contributions(splat, (cameras[view] for view in range(len(cameras))), near)
+    shares = blended(splat, ((cameras[view], None) for view in range(len(cameras))), near)[:, 0]
     splat = splat[shares.topk(min(budget, int((shares > 0).sum()))).indices]
     return splat[curve_order(splat.means.T, centre)]

@@ -12,7 +12,7 @@ C1, C2 = 0.01**2, 0.03**2
 _BELL = torch.exp(-((torch.arange(WINDOW) - WINDOW // 2) ** 2) / (2 * 1.5**2))
 TAPS = _BELL / _BELL.sum()
 # The weights of the mean absolute error, the mean squared error and 1 - SSIM.
-LOSS_WEIGHTS = (0.8, 0.0, 0.2)
+LOSS_WEIGHTS = (0.4, 6.0, 0.2)
 
 
 def psnr(image: Image, photo: Image) -> float:

@@ -26,8 +26,7 @@ from mvp_nerfstudio.scene.spot_check import SpotCheck
 
 MAX_COMPACTION_COST_DB = 3.0
 BUDGET_FACTORS = (1, 2, 4)
-BACKDROP_SHARE = 0.04
-BACKDROP_FRAMES, BACKDROP_RESOLUTION = 96, 480
+BACKDROP_GAUSSIANS, BACKDROP_FRAMES, BACKDROP_RESOLUTION = 5000, 64, 192
 
 
 def near_plane(poses: Float[Tensor, "view 4 4"]) -> float:
@@ -55,7 +54,7 @@ class Compactor:
         for factor in BUDGET_FACTORS:
             budget = factor * settings.max_gaussians
             console.print(f"Compacting to at most {budget:,} Gaussians")
-            splat = compaction.merge(survivors, int((1 - BACKDROP_SHARE) * budget), self.near)
+            splat = compaction.merge(survivors, budget - min(BACKDROP_GAUSSIANS, budget // 4), self.near)
             splat = add_backdrop(splat, frames, budget, self.near).with_sh_degree(settings.sh_degree)
             self.psnr["compaction"] = self.check.psnr(splat)
             cost = self.psnr["prediction"] - self.psnr["compaction"]

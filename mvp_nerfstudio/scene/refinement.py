@@ -14,16 +14,17 @@ from mvp_nerfstudio.scene.capture import Capture
 from mvp_nerfstudio.scene.metrics import loss_gradient
 
 # Adam's first rates, and the share of each that is left at the last step. Means move in pixels.
-RATES = {"means": 0.3, "quats": 0.01, "log_scales": 0.02, "opacity_logits": 0.05, "color_dc": 0.02, "color_rest": 0.002}
+RATES = {"means": 0.3, "quats": 0.01, "log_scales": 0.05, "opacity_logits": 0.15, "color_dc": 0.015, "color_rest": 0.003}
 FINAL_SHARES = {"means": 0.03, "quats": 0.1, "log_scales": 0.1, "opacity_logits": 0.2, "color_dc": 0.1, "color_rest": 0.2}
 BETAS = (0.9, 0.99)
 EPS = 1e-12
-MAX_GROWTH = 3.0
+MAX_GROWTH = 5.0
 MIN_PIXELS = 0.1
 HOLE_WEIGHT = 0.1
 COARSE_UNTIL = 0.0
-SPLIT_EVERY, SPLIT_UNTIL, SPLIT_SHARE = 100, 0.6, 0.0
-DECAY = 0.0
+DECAY = 0.08
+SHRINK = 0.0
+WARM = 0.0
 REST_DECAY = 0.0
 
 
@@ -78,26 +79,4 @@ class Refinement:
             if self.done % 8 == 0:
                 self._free.log_scales.clamp_(self._smallest, self._largest)
                 self._free.opacity_logits.sub_(DECAY * (1 - fraction))
-            if SPLIT_SHARE and self.done % SPLIT_EVERY == 0 and fraction < SPLIT_UNTIL:
-                self._relocate()
-
-    def _relocate(self) -> None:
-        """Split the Gaussians that the loss pulls at hardest, in place of those that matter least."""
-        free, state = self._free, self._adam.state
-        count = int(SPLIT_SHARE * len(free))
-        idle = state[free.color_dc]["exp_avg_sq"].sum(1).topk(count, largest=False).indices
-        strain = state[free.log_scales]["exp_avg_sq"].sum(1) * (free.log_scales.amax(1) > self._pixel[:, 0].log())
-        if SCORE == 1:
-            strain = state[free.means]["exp_avg_sq"].sum(1)
-        busy = strain.index_fill(0, idle, -1).topk(count).indices
-        longest = torch.nn.functional.one_hot(free.log_scales[busy].argmax(1), 3)
-        shift = 0.7 * (quat_to_matrix(free.quats[busy]) * (longest * free.log_scales[busy].exp())[:, None]).sum(-1) / self._pixel[busy]
-        free.log_scales[busy] += longest * math.log(0.6) + (1 - longest) * math.log(0.9)
-        moments = [state[tensor][name] for tensor in free.tensors().values() for name in ("exp_avg", "exp_avg_sq")]
-        for tensor in moments:
-            tensor[busy] *= 0.3
-        for tensor in (*free.tensors().values(), *moments, self._anchors, self._pixel, self._smallest, self._largest):
-            tensor[idle] = tensor[busy]
-        free.means[busy] += shift
-        free.means[idle] -= shift
-SCORE = 0
+                self._free.log_scales.sub_(SHRINK * (1 - fraction))

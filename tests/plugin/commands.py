@@ -1,0 +1,70 @@
+"""Running the stock commands. Each is forked from a process that has imported nerfstudio, which takes seconds."""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from importlib.metadata import entry_points
+from pathlib import Path
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload([f"nerfstudio.scripts.{name}" for name in ("train", "eval", "render", "exporter")])
+
+
+def _main(words, log, cwd):
+    os.chdir(cwd)
+    with open(log, "w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.stdout.reconfigure(line_buffering=True)
+    sys.argv = words
+    entry_points(group="console_scripts")[words[0]].load()()
+
+
+class Command:
+    def __init__(self, *words, cwd=None):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name) / "log"
+        self._log.touch()
+        self.process = _context.Process(target=_main, args=(list(map(str, words)), self._log, cwd or self._folder.name))
+        self.process.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.join()
+        self._folder.cleanup()
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def wait_for(self, text):
+        deadline = time.monotonic() + 240
+        while text not in self.output:
+            assert self.process.is_alive() and time.monotonic() < deadline, self.output
+            time.sleep(0.05)
+
+    def finish(self, status=0):
+        self.process.join(300)
+        assert self.process.exitcode == status and "Traceback" not in self.output, self.output
+        return self.output
+
+
+def run(*words, status=0, cwd=None):
+    with Command(*words, cwd=cwd) as command:
+        return command.finish(status)
+
+
+def train(data, folder, *options, status=0):
+    """The run's config.yml and what was printed. Paths are relative, as users type them."""
+    output = run("ns-train", "mvp", "--data", os.path.relpath(data, folder), *options, status=status, cwd=folder)
+    return max(folder.glob("outputs/*/mvp/*/config.yml"), default=None), output
+
+
+def checkpoint(config):
+    (path,) = (config.parent / "nerfstudio_models").iterdir()
+    return path

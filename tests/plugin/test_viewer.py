@@ -1,0 +1,76 @@
+import io
+import shutil
+import socket
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from tests.plugin.commands import Command
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def hosts(command):
+    connections = psutil.Process(command.process.pid).net_connections()
+    return {each.laddr.ip for each in connections if each.status == psutil.CONN_LISTEN}
+
+
+@contextmanager
+def browser_page(port):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page(viewport={"width": 1000, "height": 600})
+        page.route("**/*", lambda route: route.continue_() if "//127.0.0.1:" in route.request.url else route.abort())
+        page.goto(f"http://127.0.0.1:{port}")
+        yield page
+
+
+def wait_for_the_scene(page, path):
+    """Until the canvas is mostly coloured: the empty viewer is grey, and camera thumbnails cover little of it."""
+    deadline = time.monotonic() + 120
+    while True:
+        canvas = np.array(Image.open(io.BytesIO(page.screenshot(path=path))).convert("RGB"))[100:550, 50:600]
+        if (np.ptp(canvas, axis=2) > 25).mean() > 0.6:
+            return
+        assert time.monotonic() < deadline, f"no scene in {path}"
+        page.wait_for_timeout(500)
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+def test_ns_viewer_shows_the_splat_on_loopback(trained, tmp_path):
+    port = free_port()
+    with Command("ns-viewer", "--load-config", trained[0], "--viewer.websocket-port", port) as viewer:
+        viewer.wait_for("disabled local writer")
+        assert hosts(viewer) == {"127.0.0.1"}
+        with browser_page(port) as page:
+            wait_for_the_scene(page, tmp_path / "viewer.png")
+        assert "Traceback" not in viewer.output
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+def test_ns_train_shows_the_splat_as_it_is_refined(capture_dir, tmp_path):
+    port = free_port()
+    options = "--max-num-iterations", 10**6, "--viewer.websocket-port", port, "--pipeline.model.max-gaussians", 10_000
+    with Command("ns-train", "mvp", "--data", capture_dir, *options) as trainer:
+        trainer.wait_for("Viewer running")
+        assert hosts(trainer) == {"127.0.0.1"}
+        with browser_page(port) as page:
+            wait_for_the_scene(page, tmp_path / "training.png")
+            page.get_by_text("Step: 0").wait_for(state="detached", timeout=120_000)
+        assert "Traceback" not in trainer.output
+
+
+def test_a_host_that_the_user_names_is_kept(trained):
+    with Command("ns-viewer", "--load-config", trained[0], "--viewer.websocket-host=127.0.0.2") as viewer:
+        viewer.wait_for("disabled local writer")
+        assert hosts(viewer) == {"127.0.0.2"}

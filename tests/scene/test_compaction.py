@@ -1,0 +1,80 @@
+import weakref
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.render import render
+from mvp_nerfstudio.scene import compaction
+from mvp_nerfstudio.scene.clusters import Clusters
+from mvp_nerfstudio.scene.reconstruction import Compactor
+from mvp_nerfstudio.scene.refinement import Refinement
+from mvp_nerfstudio.scene.settings import Settings
+from tests.helpers import random_gaussians
+from tests.released_like import ReleasedLike
+
+# The same share of the pixels as the CPU's default budget is of 16 views at 960x544.
+SETTINGS = Settings(num_views=16, input_resolution=240, resolution=240, max_gaussians=31_000, sh_degree=1, steps=100)
+
+
+@pytest.fixture(scope="module")
+def example():
+    return ReleasedLike(16, 136, 240)
+
+
+@given(st.integers(1, 600), st.booleans())
+def test_merging_meets_its_count_and_keeps_the_moments(count, identical):
+    gaussians = random_gaussians(600)
+    gaussians = gaussians[torch.zeros(600).long()] if identical else gaussians
+    clusters = Clusters.of(gaussians, torch.rand(600) + 0.01, torch.full([600], 0.01))
+    merged = clusters.merged(count, torch.zeros(3))
+    assert len(merged) == count and merged.to_splat().finite().all()
+
+    def moments(c):
+        second = c.scatter[:, 0] + c.means[:, 0] ** 2
+        return c.weights @ torch.cat([c.means, c.color_sh.flatten(1), second[:, None]], dim=1)
+
+    torch.testing.assert_close(moments(merged), moments(clusters), atol=1e-2, rtol=1e-3)
+
+
+def test_released_like_gaussians_lose_little_and_leave_no_holes(example):
+    raw = example.score(Gaussians.cat(list(example)), 1.0)
+    compactor = Compactor(example.capture, range(16), SETTINGS)
+    splat = compactor.compact(example, example.cameras)
+    assert len(splat) <= SETTINGS.max_gaussians and example.score(splat, 0.0) > raw - 1.5
+    refinement = Refinement(splat, example.capture, SETTINGS.steps, compactor.near)
+    for _ in range(SETTINGS.steps):
+        refinement.step()
+    assert example.score(refinement.splat, 0.0) > raw
+    for result in (splat, refinement.splat):
+        for zoom in (1, 2):
+            covered = [render(result, camera.resized(136 * zoom, 240 * zoom)).accumulation for camera in example.capture.cameras]
+            assert (torch.stack(covered) >= 0.98).float().mean() >= 0.99
+
+
+@pytest.mark.parametrize("may_grow", [True, False])
+def test_a_costly_budget_is_reported_and_grows_only_if_it_is_the_default(example, capsys, may_grow):
+    settings = replace(SETTINGS, max_gaussians=1000, budget_may_grow=may_grow)
+    splat = Compactor(example.capture, range(16), settings).compact(example, example.cameras)
+    output = capsys.readouterr().out
+    assert "dB against the raw prediction" in output
+    assert (len(splat) > 1000) == ("raising the budget" in output) == may_grow
+
+
+def test_the_stream_is_not_held_and_faulty_gaussians_are_dropped(example):
+    seen = []
+
+    def stream():
+        for gaussians in example:
+            assert sum(reference() is not None for reference in seen) <= 1
+            seen.append(weakref.ref(gaussians.means))
+            for row, tensor in enumerate(gaussians.tensors().values()):
+                tensor[row::50] = torch.nan
+            yield gaussians
+
+    survivors = compaction.cull(stream(), example.cameras, 5000)
+    assert len(seen) == 16 and len(survivors.clusters) <= compaction.SURVIVORS_PER_GAUSSIAN * 5000
+    assert compaction.merge(survivors, 5000, 0.01).finite().all()

@@ -1,0 +1,25 @@
+import pytest
+import pytorch_msssim
+import torch
+
+from mvp_nerfstudio.scene.metrics import loss, loss_gradient, psnr, ssim
+from tests.helpers import relative_error
+
+
+def pair(height, width):
+    torch.manual_seed(0)
+    photo = torch.rand(3, height, width)
+    return photo + 0.1 * torch.randn_like(photo), photo
+
+
+def test_the_metrics_are_the_usual_ones():
+    image, photo = pair(40, 50)
+    assert abs(ssim(image, photo) - pytorch_msssim.ssim(image[None], photo[None], data_range=1)) < 1e-5
+    assert psnr(torch.full((3, 2, 2), 0.1), torch.zeros(3, 2, 2)) == pytest.approx(20)
+
+
+@pytest.mark.parametrize("size", [(26, 26), (27, 101), (64, 48), (8, 40)])
+def test_the_kernel_equals_autograd(size):
+    image, photo = pair(*size)
+    expected = torch.func.grad(loss)(image.double(), photo.double())
+    assert relative_error(loss_gradient(image, photo), expected) < 1e-4
