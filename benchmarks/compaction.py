@@ -14,10 +14,12 @@ from tests.released_like import ReleasedLike
 def main(views: int = 16, height: int = 544, width: int = 960) -> None:
     """Score held-out frames from the raw Gaussians, and after default compaction and refinement on the CPU."""
     example = ReleasedLike(views, height, width)
-    settings = default_settings(torch.device("cpu"), PRESETS["paper"], max(height, width))
+    settings = default_settings(torch.device("cpu"), PRESETS["paper"], views, max(height, width))
     raw = Gaussians.cat(list(example))
     hidden = (raw.seen_from(example.held_out[1][0].centres).opacity_logits.sigmoid() < 0.01).float().mean()
-    print(f"raw        {example.score(raw, 1.0):.2f} dB, {len(raw):,} Gaussians, {hidden:.0%} transparent to one camera")
+    print(
+        f"raw        {example.score(raw, 1.0):.2f} dB, {len(raw):,} Gaussians, {hidden:.0%} transparent to one camera"
+    )
     del raw
     compactor = Compactor(example.capture, range(views), settings)
     splat = compactor.compact(example, example.cameras)

@@ -20,7 +20,9 @@ def cloud(count: int, camera: Cameras) -> Splat:
     depth = 2 + torch.rand(count, 1)
     means = torch.cat([(torch.rand(count, 2) * size - centre) / focal * depth, depth], dim=1)
     log_scales = (0.6 * depth / focal[0]).log() + 0.3 * torch.randn(count, 3)
-    return Splat(means, torch.randn(count, 4), log_scales, torch.randn(count), torch.randn(count, 3), torch.zeros(count, 3, 3))
+    return Splat(
+        means, torch.randn(count, 4), log_scales, torch.randn(count), torch.randn(count, 3), torch.zeros(count, 3, 3)
+    )
 
 
 def milliseconds(work: Callable[[], object], device: torch.device) -> float:
@@ -34,7 +36,9 @@ def milliseconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 def measure(count: int, height: int, width: int, device: torch.device) -> None:
-    cameras = [Cameras(torch.tensor([width, width, width / 2, height / 2]), torch.eye(4), height, width) for _ in range(2)]
+    cameras = [
+        Cameras(torch.tensor([width, width, width / 2, height / 2]), torch.eye(4), height, width) for _ in range(2)
+    ]
     cameras[1].camera_to_world[0, 3] = 0.01
     splat, photo = cloud(count, cameras[0]).to(device), Photo.of(torch.rand(3, height, width))
     forward = milliseconds(lambda: render(splat, cameras[0]), device)

@@ -85,4 +85,6 @@ def read_ply(path):
         return table[:, [index for index, name in enumerate(names) if name.startswith(prefixes)]]
 
     rest = columns("f_rest_").unflatten(1, (3, -1)).mT
-    return Splat(columns("x", "y", "z"), columns("rot_"), columns("scale_"), columns("opacity")[:, 0], columns("f_dc_"), rest)
+    return Splat(
+        columns("x", "y", "z"), columns("rot_"), columns("scale_"), columns("opacity")[:, 0], columns("f_dc_"), rest
+    )

@@ -51,7 +51,9 @@ class ReleasedLike:
             depth = depth * (1 + 0.001 * warp + torch.randn_like(depth) * (0.001 + 0.2 * unused.view_as(depth))).abs()
             means = camera.unproject(depth).flatten(0, 1)
             footprints = depth.reshape(-1, 1) / camera.intrinsics[0]
-            log_scales = (footprints * (0.1 + 0.5 * torch.rand(count, 3))).log().clamp_max(-1.2 + torch.tensor(self.unit).log())
+            log_scales = (
+                (footprints * (0.1 + 0.5 * torch.rand(count, 3))).log().clamp_max(-1.2 + torch.tensor(self.unit).log())
+            )
             color_sh = 0.01 * torch.randn(count, 4, 3)
             color_sh[:, 0] = harmonics.color_to_dc(image.flatten(1).T)
             # logit = peak - sharpness * (1 - cosine to the Gaussian's own axis)

@@ -16,7 +16,16 @@ def test_a_wheel_runs_the_main_job_outside_the_checkout(capture_dir, tmp_path):
     subprocess.run([*pip, "--target", site, source], check=True)
     shutil.rmtree(source)
 
-    train = [sys.executable, "-m", "nerfstudio.scripts.train", "mvp", "--data", capture_dir, "--max-num-iterations", "5"]
+    train = [
+        sys.executable,
+        "-m",
+        "nerfstudio.scripts.train",
+        "mvp",
+        "--data",
+        capture_dir,
+        "--max-num-iterations",
+        "5",
+    ]
     subprocess.run(train, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site), "NUMBA_CACHE_DIR": ""}, check=True)
     assert list(tmp_path.glob("outputs/*/mvp/*/nerfstudio_models/step-000000005.ckpt"))
     # The installed copy's kernels are the ones that ran, and they are cached for the next run.

@@ -101,7 +101,9 @@ def _moved_shapes(rows: Splat | Gaussians, similarity: Similarity) -> tuple[Tens
     return similarity.points(rows.means), similarity.quats(rows.quats), rows.log_scales + math.log(similarity.scale)
 
 
-def _turned(color_sh: Float[Tensor, "gaussian coefficient 3"], similarity: Similarity) -> Float[Tensor, "gaussian coefficient 3"]:
+def _turned(
+    color_sh: Float[Tensor, "gaussian coefficient 3"], similarity: Similarity
+) -> Float[Tensor, "gaussian coefficient 3"]:
     turn = harmonics.rotation(similarity.rotation, color_sh.shape[1]).contiguous()
     # One wide product: a batch of millions of tiny ones is far slower.
     return (color_sh.flatten(1) @ torch.kron(turn, torch.eye(3).to(turn)).to(color_sh).T).unflatten(1, (-1, 3))

@@ -84,7 +84,12 @@ def _ellipse(ellipses: Any, row: int, left: int, top: int) -> tuple[Any, Any]:
     at = np.uint64(row)
     x, y = full(ellipses[at, X]) - left, full(ellipses[at, Y]) - top
     shape = x, y, full(ellipses[at, XX]), full(ellipses[at, XY]), full(ellipses[at, YY]), full(ellipses[at, PEAK])
-    return shape, (full(ellipses[at, RED]), full(ellipses[at, GREEN]), full(ellipses[at, BLUE]), full(ellipses[at, DEPTH]))
+    return shape, (
+        full(ellipses[at, RED]),
+        full(ellipses[at, GREEN]),
+        full(ellipses[at, BLUE]),
+        full(ellipses[at, DEPTH]),
+    )
 
 
 @inline
@@ -192,7 +197,12 @@ def _blend_tiles_backward(
                 at = block * (PLANES + 2) * LANES
                 pixel_x, pixel_y = load(centres, 2 * block * LANES), load(centres, (2 * block + 1) * LANES)
                 dx, dy, alpha, weight, clear = _cover(shape, pixel_x, pixel_y, load(state, at + 5 * LANES))
-                r, g, b, z = load(state, at), load(state, at + LANES), load(state, at + 2 * LANES), load(state, at + 3 * LANES)
+                r, g, b, z = (
+                    load(state, at),
+                    load(state, at + LANES),
+                    load(state, at + 2 * LANES),
+                    load(state, at + 3 * LANES),
+                )
                 share = weight * (r * red + g * green + b * blue + z * depth + load(state, at + 4 * LANES))
                 owed = load(state, at + 6 * LANES) - share
                 store(state, at + 5 * LANES, clear)
@@ -203,7 +213,11 @@ def _blend_tiles_backward(
                 mxx, mxy, myy = mxx + by_x * dx, mxy + by_x * dy, myy + by_y * dy
                 d_red, d_green = d_red + weight * r, d_green + weight * g
                 d_blue, d_depth = d_blue + weight * b, d_depth + weight * z
-            store(moments, entries[entry, SLOT] * LANES, sums((mx, my, mxx, mxy, myy, m0, d_red, d_green, d_blue, d_depth)))
+            store(
+                moments,
+                entries[entry, SLOT] * LANES,
+                sums((mx, my, mxx, mxy, myy, m0, d_red, d_green, d_blue, d_depth)),
+            )
 
 
 @threaded

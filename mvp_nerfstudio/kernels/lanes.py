@@ -143,13 +143,17 @@ def _sums(builder: Any, vectors: Any) -> Any:
     evens, odds = _indices(range(0, 2 * LANES, 2)), _indices(range(1, 2 * LANES, 2))
     for _ in range(LANES.bit_length() - 1):
         pairs = zip(level[::2], [*level[1::2], FLOATS(None)], strict=False)
-        level = [builder.fadd(builder.shuffle_vector(x, y, evens), builder.shuffle_vector(x, y, odds)) for x, y in pairs]
+        level = [
+            builder.fadd(builder.shuffle_vector(x, y, evens), builder.shuffle_vector(x, y, odds)) for x, y in pairs
+        ]
     return level[0]
 
 
 def _smallest(builder: Any, values: Any) -> Any:
     for step in (8, 4, 2, 1):
-        values = _minimum(builder, values, builder.shuffle_vector(values, values, _indices(i ^ step for i in range(LANES))))
+        values = _minimum(
+            builder, values, builder.shuffle_vector(values, values, _indices(i ^ step for i in range(LANES)))
+        )
     return values
 
 
@@ -175,7 +179,9 @@ maximum = _operation(vector, "vv", lambda b, x, y: b.select(b.fcmp_ordered(">", 
 absolute = _operation(vector, "v", lambda b, x: _call(b, "llvm.fabs.v16f32", FLOATS, x))
 sqrt = _operation(vector, "v", lambda b, x: _call(b, "llvm.sqrt.v16f32", FLOATS, x))
 floor = _operation(vector, "v", lambda b, x: _call(b, "llvm.floor.v16f32", FLOATS, x))
-any_lane = _operation(types.boolean, ".", lambda b, m: b.icmp_unsigned("!=", b.bitcast(m, ir.IntType(16)), ir.IntType(16)(0)))
+any_lane = _operation(
+    types.boolean, ".", lambda b, m: b.icmp_unsigned("!=", b.bitcast(m, ir.IntType(16)), ir.IntType(16)(0))
+)
 # smallest(x): the least lane of x, in every lane.
 smallest = _operation(vector, "v", _smallest)
 # sums((x, y, ...)): the total of x in lane 0, of y in lane 1, and so on.

@@ -47,12 +47,19 @@ def _band(image: Any, photo: Any, top: int, bottom: int, taps: Any, weights: Any
             for start in range(0, width - BORDER, LANES):
                 column = min(start, width - BORDER - LANES)
                 x, y = _across(columns, column, taps), _across(columns, width + column, taps)
-                squares, product = _across(columns, 2 * width + column, taps), _across(columns, 3 * width + column, taps)
+                squares, product = (
+                    _across(columns, 2 * width + column, taps),
+                    _across(columns, 3 * width + column, taps),
+                )
                 light, structure = 2 * x * y + C1, 2 * (product - x * y) + C2
                 per_light, per_structure = 1 / (x * x + y * y + C1), 1 / (squares - x * x - y * y + C2)
                 scale = by_window * per_light * per_structure
                 value = scale * light * structure
-                store(recent, slot + column, 2 * (scale * y * (structure - light) + value * x * (per_structure - per_light)))
+                store(
+                    recent,
+                    slot + column,
+                    2 * (scale * y * (structure - light) + value * x * (per_structure - per_light)),
+                )
                 store(recent, slot + padded + column, -2 * value * per_structure)
                 store(recent, slot + 2 * padded + column, 2 * scale * light)
         if row < top:

@@ -117,7 +117,10 @@ def _place(means: Floats, camera: Floats, row: int, count: int) -> Any:
     u, v = x / depth, y / depth
     held_u = clamp(u, (-0.15 * width - cx) / fx, (1.15 * width - cx) / fx)
     held_v = clamp(v, (-0.15 * height - cy) / fy, (1.15 * height - cy) / fy)
-    jacobian = mix(fx / depth, axes[0], -fx * held_u / depth, axes[2]), mix(fy / depth, axes[1], -fy * held_v / depth, axes[2])
+    jacobian = (
+        mix(fx / depth, axes[0], -fx * held_u / depth, axes[2]),
+        mix(fy / depth, axes[1], -fy * held_v / depth, axes[2]),
+    )
     return offset, axes, depth, (u, v), (held_u, held_v), jacobian
 
 
@@ -203,7 +206,10 @@ def _project_jobs(tickets: Any, splat: SplatArrays, camera: Floats, ellipses: Fl
             reach_x, reach_y = sqrt(reach * xx), sqrt(reach * yy)
             left, right = maximum(0, floor(x - reach_x + 0.5)), floor(x + reach_x - 0.5)
             top, bottom = maximum(0, floor(y - reach_y + 0.5)), floor(y + reach_y - 0.5)
-            right, bottom = where(right > camera[16] - 1, camera[16] - 1, right), where(bottom > camera[17] - 1, camera[17] - 1, bottom)
+            right, bottom = (
+                where(right > camera[16] - 1, camera[16] - 1, right),
+                where(bottom > camera[17] - 1, camera[17] - 1, bottom),
+            )
             # NaN and infinity fail these comparisons, and so are never drawn.
             visible = (depth > camera[18]) & (right + 1 > left) & (bottom + 1 > top) & (inverse > 0)
             store(boxes, row, where(visible, floor(left * (1 / BLOCK)), -1))
@@ -221,7 +227,9 @@ def _project_jobs(tickets: Any, splat: SplatArrays, camera: Floats, ellipses: Fl
                 color = mix(1, color, load(basis, k * LANES), rest)
             red, green, blue = maximum(color[0] + 0.5, 0), maximum(color[1] + 0.5, 0), maximum(color[2] + 0.5, 0)
             factor = -0.5 * LOG2_E * inverse
-            for field, value in enumerate((x, y, factor * yy, -2 * factor * xy, factor * xx, peak, red, green, blue, depth)):
+            for field, value in enumerate(
+                (x, y, factor * yy, -2 * factor * xy, factor * xx, peak, red, green, blue, depth)
+            ):
                 scatter(ellipses, row * ELLIPSE + field, ELLIPSE, LANES, value)
 
 
@@ -233,7 +241,7 @@ def project(
     boxes: Float32[np.ndarray, "5 padded"],
     splat: SplatArrays,
 ) -> None:
-    """Fill `ellipses`, and `boxes`: first and last block column, first and last block row, depth. -1 marks the unseen."""
+    """Fill `ellipses`, and `boxes`: first and last block column (-1 if unseen), first and last block row, depth."""
     tickets = np.zeros(1, np.int64)
     for _ in prange(workers):
         _project_jobs(tickets, splat, camera, ellipses, boxes)
@@ -281,7 +289,11 @@ def _project_backward_jobs(
             d_means = combine((d_u / depth, d_v / depth, d_depth), camera_axes)
 
             color, d_color = gather3(ellipses, row * ELLIPSE + RED, ELLIPSE, LANES), gather3(summed, RED, LANES, LANES)
-            d_color = where(color[0] > 0, d_color[0], 0), where(color[1] > 0, d_color[1], 0), where(color[2] > 0, d_color[2], 0)
+            d_color = (
+                where(color[0] > 0, d_color[0], 0),
+                where(color[1] > 0, d_color[1], 0),
+                where(color[2] > 0, d_color[2], 0),
+            )
             closeness = 1 / sqrt(maximum(dot(offset, offset), 1e-24))
             direction = scaled(closeness, offset)
             _fill_basis(basis, direction, coefficients)

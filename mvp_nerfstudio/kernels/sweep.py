@@ -44,7 +44,12 @@ def _warp(other: Any, warp: Any, inverse_depths: Any, first: int, warped: Any, i
             x, y = clamp(x, 0, width - 1), clamp(y, 0, height - 1)
             left, top = minimum(floor(x), width - 2), minimum(floor(y), height - 2)
             corner = top * width + left
-            a, b, c, d = take(other, 0, corner), take(other, 1, corner), take(other, width, corner), take(other, width + 1, corner)
+            a, b, c, d = (
+                take(other, 0, corner),
+                take(other, 1, corner),
+                take(other, width, corner),
+                take(other, width + 1, corner),
+            )
             upper, lower = a + (x - left) * (b - a), c + (x - left) * (d - c)
             store(warped, at, upper + (y - top) * (lower - upper))
 
@@ -88,7 +93,11 @@ def _smooth(costs: Any, step_penalty: float, jump_penalty: float, total: Any) ->
                 paths[0, 1:-1] = 0
             for j in range(width):
                 column = j if across >= 0 else width - 1 - j
-                path, at, least = (0 if across else column * (planes + 2)) + 1, (row * width + column) * planes, full(np.inf)
+                path, at, least = (
+                    (0 if across else column * (planes + 2)) + 1,
+                    (row * width + column) * planes,
+                    full(np.inf),
+                )
                 for k in range(0, planes, LANES):
                     stepped = minimum(load(paths, path + k - 1), load(paths, path + k + 1)) + step_penalty
                     value = load(costs, at + k) + minimum(minimum(load(paths, path + k), stepped), jump_penalty)
@@ -101,7 +110,9 @@ def _smooth(costs: Any, step_penalty: float, jump_penalty: float, total: Any) ->
 
 
 @kernel
-def _match_view(greys: Any, view: int, neighbours: Any, warps: Any, inverse_depths: Any, settings: Any, matches: Any) -> None:
+def _match_view(
+    greys: Any, view: int, neighbours: Any, warps: Any, inverse_depths: Any, settings: Any, matches: Any
+) -> None:
     (height, width), planes = greys.shape[1:], len(inverse_depths)
     costs, total = np.empty((height, width, planes), np.float32), np.zeros((height, width, planes), np.float32)
     warped, inside = np.empty((height, width, LANES), np.float32), np.empty((height, width, LANES), np.float32)
@@ -112,7 +123,11 @@ def _match_view(greys: Any, view: int, neighbours: Any, warps: Any, inverse_dept
             _warp(greys[neighbours[n]], warps[n], inverse_depths, first, warped, inside)
             _keep_best_two(greys[view], warped, inside, settings[0], settings[3], best)
         for pixel in range(height * width):
-            store(costs, pixel * planes + first, 0.5 * (load(best, 2 * pixel * LANES) + load(best, (2 * pixel + 1) * LANES)))
+            store(
+                costs,
+                pixel * planes + first,
+                0.5 * (load(best, 2 * pixel * LANES) + load(best, (2 * pixel + 1) * LANES)),
+            )
     _smooth(costs, settings[1], settings[2], total)
     for row in range(height):
         for column in range(width):
@@ -122,7 +137,9 @@ def _match_view(greys: Any, view: int, neighbours: Any, warps: Any, inverse_dept
                     plane, least = k, total[row, column, k]
             plane = min(max(plane, 1), planes - 2)
             before, at, after = total[row, column, plane - 1], total[row, column, plane], total[row, column, plane + 1]
-            matches[0, row, column] = plane + min(max(0.5 * (before - after) / max(before - 2 * at + after, 1e-6), -1), 1)
+            matches[0, row, column] = plane + min(
+                max(0.5 * (before - after) / max(before - 2 * at + after, 1e-6), -1), 1
+            )
             matches[1, row, column] = costs[row, column, plane]
 
 

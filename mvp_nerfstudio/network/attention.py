@@ -28,8 +28,11 @@ class Attention(nn.Module):
         attended = []
         for views, size in ((slice(0, whole), span), (slice(whole, None), len(x) - whole)):
             if len(x[views]):
-                runs = (rearrange(each[views], "(run view) t head c -> run head (view t) c", view=size) for each in heads)
-                result = F.scaled_dot_product_attention(*(run.to(v.dtype) for run in runs))
+                runs = (
+                    rearrange(each[views], "(run view) t head c -> run head (view t) c", view=size) for each in heads
+                )
+                queries, keys, values = (run.to(v.dtype) for run in runs)
+                result = F.scaled_dot_product_attention(queries, keys, values)
                 attended.append(rearrange(result, "run head (view t) c -> (run view) t head c", view=size))
         return self.c_proj(encoding.decode(torch.cat(attended)).flatten(2))
 

@@ -11,7 +11,9 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 CHANNELS = 12
 
 
-def pixel_channels(images: Float[Tensor, "view 3 height width"], cameras: Cameras) -> Float[Tensor, "view height width 12"]:
+def pixel_channels(
+    images: Float[Tensor, "view 3 height width"], cameras: Cameras
+) -> Float[Tensor, "view height width 12"]:
     directions = F.normalize(cameras.rays(), dim=-1)
     origins = cameras.centres[:, None, None].expand_as(directions)
     moments = torch.linalg.cross(origins, directions)

@@ -18,7 +18,7 @@ BACKGROUND = 1.0
 
 # What a hinted pixel is before any correction: its deviation in pixels, and its opacity logit by consistency.
 HINTED_SIZE = 0.4
-UNCONFIRMED_LOGIT, CONFIRMED_LOGIT = -2.0, 4.0
+UNCONFIRMED_LOGIT, CONFIRMED_LOGIT = -0.5, 4.0
 
 Outputs = Float[Tensor, "view height width 31"]
 

@@ -189,4 +189,6 @@ class MVPNetwork(nn.Module):
             precision: "float32" is exact. "auto" takes bfloat16 where the hardware has it.
             canonicalize: False feeds the poses as they are, without moving them to the canonical frame.
         """
-        return self(ViewSet.checked(images, intrinsics, camera_to_world), precision=precision, canonicalize=canonicalize)
+        return self(
+            ViewSet.checked(images, intrinsics, camera_to_world), precision=precision, canonicalize=canonicalize
+        )

@@ -21,6 +21,10 @@ FINE_PLANES = 96
 MATCHED_NEIGHBOURS, CONFIRMING_NEIGHBOURS = 4, 8
 # Triangulation angles in radians: smaller ones tell little about depth, larger ones match badly.
 NARROW, WIDE = 0.08, 0.5
+# Chance agreements come in specks: a depth is trusted only where this share of the patch around it agrees too.
+PATCH, PATCH_SHARE = 11, 0.6
+# The share of a view's coarse depths, at each end, that its range may leave out.
+TAIL = 0.015
 MAX_DEPTH = 200
 MIN_SIDE = 8
 
@@ -57,7 +61,9 @@ def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: Float
     fused, counts = [], []
     for view, others in enumerate(neighbours):
         own = inverse[view].flatten()
-        found, depth = cameras[others].look_up(inverse[others], cameras[view].unproject(1 / inverse[view]).flatten(0, 1))
+        found, depth = cameras[others].look_up(
+            inverse[others], cameras[view].unproject(1 / inverse[view]).flatten(0, 1)
+        )
         ratio = found * depth
         agrees = (ratio - 1).abs() < (spacing[view] / own).clamp(0.005, 0.05)
         counts.append(agrees.sum(0).float())
@@ -70,12 +76,13 @@ def _depth_pass(
 ) -> tuple[Maps, Maps, Maps]:
     """Inverse depth, correlation and trust, between the inverse depths `far` and `near` of each view."""
     inverse_depths = torch.lerp(far[:, None], near[:, None], torch.linspace(0, 1, planes, device=far.device))
-    inverse, correlation = sweep(_greys(views, cameras), cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths).unbind(1)
+    inverse, correlation = sweep(
+        _greys(views, cameras), cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths
+    ).unbind(1)
     inverse, agreeing = _confirm(inverse.clamp_min(1 / MAX_DEPTH), cameras, neighbours, (near - far) / planes)
     # One agreement can be chance, so it counts only with a good match.
-    trust = ((agreeing - 1 + (4 * correlation - 1.4).clamp(0, 1)) / 2).clamp(0, 1)
-    # Chance agreements come in specks, true ones in patches.
-    trust *= F.avg_pool2d((trust > 0.25).float(), 7, 1, 3, count_include_pad=False) > 0.5
+    trust = ((agreeing - 1 + (4 * correlation - 2).clamp(0, 1)) / 2).clamp(0, 1)
+    trust *= F.avg_pool2d((trust > 0.25).float(), PATCH, 1, PATCH // 2, count_include_pad=False) > PATCH_SHARE
     return inverse, correlation, trust
 
 
@@ -93,10 +100,12 @@ def estimate(views: ViewSet) -> Float[Tensor, "view 3 row column"]:
     neighbours = _rank_neighbours(fine, probe.unproject(guesses.expand(len(views), 8, 8)).flatten(1, 2))
     baselines = (fine.centres[neighbours[:, :MATCHED_NEIGHBOURS]] - fine.centres[:, None]).norm(dim=-1)
     near = 1 / baselines.median(1).values.clamp(0.02, 1)
-    inverse, _, trust = _depth_pass(views, coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES)
+    inverse, _, trust = _depth_pass(
+        views, coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES
+    )
 
     filled = fill_inverse_depth(inverse, (2 * trust).clamp_max(1))
-    far, near = filled.flatten(1).quantile(filled.new_tensor([0.005, 0.995]), dim=1)
+    far, near = filled.flatten(1).quantile(filled.new_tensor([TAIL, 1 - TAIL]), dim=1)
     depths = 1 / F.adaptive_avg_pool2d(filled, 8)
     neighbours = _rank_neighbours(fine, probe.unproject(depths).flatten(1, 2))
     inverse, correlation, trust = _depth_pass(views, fine, neighbours, 0.8 * far, 1.2 * near, FINE_PLANES)

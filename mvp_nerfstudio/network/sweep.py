@@ -11,7 +11,7 @@ WINDOW = 5
 # Added to each window's variance, so that noise on a blank surface matches nothing.
 VARIANCE_FLOOR = 1e-5
 # Unrelated windows correlate this well by chance. Out of view counts the same, or overlap alone would attract.
-CHANCE = 0.3
+CHANCE = 0.4
 # The price of moving one plane between neighbouring pixels, and of any larger jump.
 STEP_PENALTY, JUMP_PENALTY = 0.1, 1.0
 
@@ -41,7 +41,9 @@ def match_on_cpu(greys: Greys, neighbours: Neighbours, warps: Warps, inverse_dep
     from mvp_nerfstudio.kernels.sweep import match
 
     matches = greys.new_empty(len(greys), 2, *greys.shape[1:])
-    launch(match, greys, neighbours, warps, inverse_depths, (VARIANCE_FLOOR, STEP_PENALTY, JUMP_PENALTY, CHANCE), matches)
+    launch(
+        match, greys, neighbours, warps, inverse_depths, (VARIANCE_FLOOR, STEP_PENALTY, JUMP_PENALTY, CHANCE), matches
+    )
     return matches
 
 

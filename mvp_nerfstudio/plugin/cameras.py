@@ -14,7 +14,10 @@ def from_host(host: HostCameras) -> list[Cameras]:
     poses = F.pad(flip_opengl(host.camera_to_worlds.float()[:, :3]), (0, 0, 0, 1))
     poses[:, 3, 3] = 1
     sizes = torch.cat([host.height, host.width], dim=1).tolist()
-    return [Cameras(k, pose, int(height), int(width)) for k, pose, (height, width) in zip(intrinsics, poses, sizes, strict=True)]
+    return [
+        Cameras(k, pose, int(height), int(width))
+        for k, pose, (height, width) in zip(intrinsics, poses, sizes, strict=True)
+    ]
 
 
 def to_host(cameras: list[Cameras]) -> HostCameras:

@@ -137,19 +137,25 @@ class MVPModel(SplatfactoModel):
             rendering = self._draw(gaussians, camera)
             rgb = rendering.over(background.to(rendering.planes)).clamp(0, 1).permute(1, 2, 0)
             # Empty pixels lie behind everything, or they would hide the viewer's overlays.
-            depth = torch.where(rendering.accumulation > 0, rendering.depth, rendering.depth.max().clamp_min(1000 * self.near))
+            depth = torch.where(
+                rendering.accumulation > 0, rendering.depth, rendering.depth.max().clamp_min(1000 * self.near)
+            )
             outputs = {"rgb": rgb, "depth": depth[..., None], "accumulation": rendering.accumulation[..., None]}
             return {name: image.contiguous().to(self.device) for name, image in outputs.items()}
 
     def get_outputs(self, camera: Any) -> dict[str, Tensor]:
         with exit_on_error():
             if not isinstance(camera, HostCameras):
-                raise MVPError("This command traces single rays, which a splat cannot do. Use ns-export gaussian-splat.")
+                raise MVPError(
+                    "This command traces single rays, which a splat cannot do. Use ns-export gaussian-splat."
+                )
         return self.get_outputs_for_camera(camera)
 
     def get_rgba_image(self, outputs: dict[str, Tensor], output_name: str = "rgb") -> Float[Tensor, "height width 4"]:
         alpha, background = outputs["accumulation"], self._shown()[1].to(self.device)
-        return torch.cat([((outputs[output_name] - (1 - alpha) * background) / alpha.clamp_min(1e-6)).clamp(0, 1), alpha], -1)
+        return torch.cat(
+            [((outputs[output_name] - (1 - alpha) * background) / alpha.clamp_min(1e-6)).clamp(0, 1), alpha], -1
+        )
 
     def get_image_metrics_and_images(
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]

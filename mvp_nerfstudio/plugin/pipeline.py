@@ -51,7 +51,7 @@ class MVPPipeline(VanillaPipeline):
         network = MVPNetwork.from_pretrained(self.config.model.weights, device=self.device)
         assert network.origin is not None
         dataset = self.datamanager.train_dataset
-        defaults = default_settings(dataset.capture.device, network.config, dataset.capture.long_side)
+        defaults = default_settings(dataset.capture.device, network.config, len(dataset), dataset.capture.long_side)
         settings = defaults.overridden(**self.config.choices())
         inputs, views = self.datamanager.sample_view_set(settings, network.config.group_size)
         compactor = Compactor(dataset.capture, inputs, settings)
@@ -69,7 +69,9 @@ class MVPPipeline(VanillaPipeline):
         """The windows to score a loaded splat on."""
         dataset = self.datamanager.train_dataset
         inputs = [index for index, path in enumerate(dataset.image_filenames) if str(path) in self.record["inputs"]]
-        return SpotCheck(dataset.capture, inputs or [0], Settings(**self.record["settings"]).input_resolution, self.model.near)
+        return SpotCheck(
+            dataset.capture, inputs or [0], Settings(**self.record["settings"]).input_resolution, self.model.near
+        )
 
     def stored(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "record": self.record, **self.model.stored()}

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -47,9 +48,13 @@ class MVPTrainerConfig(TrainerConfig):
         default_factory=lambda: LoggingConfig(local_writer=LocalWriterConfig(enable=False), profiler="none")
     )
     """Logging configuration"""
-    viewer: ViewerConfig = field(default_factory=lambda: ViewerConfig(websocket_host=LOOPBACK, max_num_display_images=64))
+    viewer: ViewerConfig = field(
+        default_factory=lambda: ViewerConfig(websocket_host=LOOPBACK, max_num_display_images=64)
+    )
     """Viewer configuration"""
-    vis: Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"] = "viewer"
+    vis: Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"] = (
+        "viewer"
+    )
     """Which visualizer to use."""
     optimizers: dict[str, Any] = field(default_factory=dict)
     """Unused: refinement has its own optimiser."""
@@ -73,7 +78,7 @@ class MVPTrainerConfig(TrainerConfig):
             raise MVPError("A raw run is never refined. Leave out --max-num-iterations.")
         manager = self.pipeline.datamanager
         manager.data = (manager.data or manager.dataparser.data).resolve()
-        self.output_dir = self.output_dir.resolve()
+        self.output_dir: Path = self.output_dir.resolve()
         manager.run_dir = self.get_base_dir()
         # The viewer saves camera paths under `data` if that is set, and otherwise in the run.
         self.data = None
@@ -95,7 +100,9 @@ class MVPTrainer(Trainer):
     @exit_on_error()
     def train(self) -> None:
         pipeline, raw = self.pipeline, self.config.pipeline.model.output == "raw"
-        pipeline.datamanager.train_dataparser_outputs.save_dataparser_transform(self.base_dir / "dataparser_transforms.json")
+        pipeline.datamanager.train_dataparser_outputs.save_dataparser_transform(
+            self.base_dir / "dataparser_transforms.json"
+        )
         self.stop_training, self.step = False, max(self._start_step - 1, 0)
         try:
             self._init_viewer_state()
@@ -106,15 +113,17 @@ class MVPTrainer(Trainer):
                 chosen = self.config.max_num_iterations
                 self._refine(pipeline.record["settings"]["steps"] if chosen is None else chosen)
         except KeyboardInterrupt:
-            if pipeline.record:
-                self.save_checkpoint(self.step)
-            console.print(f"Interrupted. {f'Saved at step {self.step} in {self.base_dir}.' if pipeline.record else 'Nothing to save yet.'}")
+            self.save_checkpoint(self.step)
+            saved = f"Saved at step {self.step} in {self.base_dir}." if pipeline.record else "Nothing to save yet."
+            console.print(f"Interrupted. {saved}")
             sys.exit(INTERRUPTED)
 
         record = pipeline.record
         if self.step:
             record["psnr"]["refinement"] = check.psnr(pipeline.model.splat)
-        record["gaussians"] = len(record["inputs"]) * math.prod(record["input_size"]) if raw else len(pipeline.model.splat)
+        record["gaussians"] = (
+            len(record["inputs"]) * math.prod(record["input_size"]) if raw else len(pipeline.model.splat)
+        )
         record |= {"steps": self.step, "seconds": time.perf_counter() - self._started}
         self.save_checkpoint(self.step)
         (self.base_dir / "summary.json").write_text(json.dumps(record, indent=1), "utf8")
@@ -140,7 +149,9 @@ class MVPTrainer(Trainer):
                 model.splat = refinement.splat
             self.step += 1
             # The viewer paces its refreshes by this rate.
-            writer.put_time(writer.EventName.TRAIN_RAYS_PER_SEC, manager.get_train_rays_per_batch() / timer.duration, self.step)
+            writer.put_time(
+                writer.EventName.TRAIN_RAYS_PER_SEC, manager.get_train_rays_per_batch() / timer.duration, self.step
+            )
             self._update_viewer_state(self.step)
             if step_check(self.step, self.config.steps_per_eval_all_images):
                 self._evaluate()

@@ -27,7 +27,9 @@ def _list_tiles(boxes: Tensor, count: int, height: int, width: int) -> tuple[Ten
     starts = torch.cat([counts.new_zeros(1), counts.sum(0).cumsum(0)])
     total = int(starts[-1])
     if total > MAX_ENTRIES:
-        raise MVPError(f"These Gaussians touch {total:,} tiles, past the limit of {MAX_ENTRIES:,}. Draw a smaller image.")
+        raise MVPError(
+            f"These Gaussians touch {total:,} tiles, past the limit of {MAX_ENTRIES:,}. Draw a smaller image."
+        )
     entries, per_chunk = slots.new_empty(total, 4), counts.sum(1)
     cursors = starts[:-1] + counts.cumsum(0) - counts
     launch(bin_tiles, boxes, columns, cursors, per_chunk.cumsum(0) - per_chunk, slots, entries)

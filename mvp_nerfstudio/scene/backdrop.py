@@ -44,7 +44,9 @@ def _farthest_around(depths: Float[Tensor, "row column"]) -> Float[Tensor, "row 
     return F.max_pool2d(depths[None], 2 * REACH + 1, stride=1, padding=REACH)[0]
 
 
-def _discs(splat: Splat, first_disc: int, camera: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float) -> Splat:
+def _discs(
+    splat: Splat, first_disc: int, camera: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float
+) -> Splat:
     """One disc facing the camera for each cell that no disc covers yet."""
     inner = _cells(camera)
     cells = inner.window(-MARGIN, -MARGIN, inner.height + 2 * MARGIN, inner.width + 2 * MARGIN)
@@ -79,7 +81,9 @@ def _discs(splat: Splat, first_disc: int, camera: Cameras, photo: Photo, surface
 
 def add_backdrop(splat: Splat, frames: list[tuple[Cameras, Photo]], budget: int, near: float) -> Splat:
     """Back each frame in turn, within `budget` Gaussians in all."""
-    surfaces = [(cells, _farthest_around(_farthest(splat, cells, near))) for cells in (_cells(camera) for camera, _ in frames)]
+    surfaces = [
+        (cells, _farthest_around(_farthest(splat, cells, near))) for cells in (_cells(camera) for camera, _ in frames)
+    ]
     first_disc = len(splat)
     for camera, photo in frames:
         splat = Splat.cat([splat, _discs(splat, first_disc, camera, photo, surfaces, near)[: budget - len(splat)]])

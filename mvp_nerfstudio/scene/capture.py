@@ -64,7 +64,9 @@ class Capture:
         if (height, width) != (camera.height, camera.width):
             return self._photo(index, camera.height, camera.width).resized(height, width)
         photo = self._load(index)
-        return Photo(photo.pixels.to(self.device).contiguous(), None if photo.mask is None else photo.mask.to(self.device))
+        return Photo(
+            photo.pixels.to(self.device).contiguous(), None if photo.mask is None else photo.mask.to(self.device)
+        )
 
     def frame(self, index: int, long_side: int) -> tuple[Cameras, Photo]:
         """A frame, no larger than `long_side`."""

@@ -40,13 +40,17 @@ class Clusters(Rows):
     color_sh: Float[Tensor, "cluster coefficient 3"]
 
     @staticmethod
-    def of(gaussians: Gaussians, opacities: Float[Tensor, " gaussian"], footprints: Float[Tensor, " gaussian"]) -> "Clusters":
+    def of(
+        gaussians: Gaussians, opacities: Float[Tensor, " gaussian"], footprints: Float[Tensor, " gaussian"]
+    ) -> "Clusters":
         scales = gaussians.log_scales.exp()
         axes = (quat_to_matrix(gaussians.quats) * scales[:, None]).permute(1, 2, 0).contiguous()
         scatter = torch.stack([(axes[i] * axes[j]).sum(0) for i, j in zip(ROW, COLUMN, strict=True)], dim=1)
         # The rasteriser's blur gives even the smallest Gaussian about a pixel.
         areas = torch.maximum(2 * math.pi * scales.prod(1) / scales.amin(1).clamp_min(1e-30), footprints**2)
-        return Clusters(opacities, opacities * areas, footprints, gaussians.means, scatter / OVERLAP, gaussians.color_sh)
+        return Clusters(
+            opacities, opacities * areas, footprints, gaussians.means, scatter / OVERLAP, gaussians.color_sh
+        )
 
     def merged(self, count: int, centre: Float[Tensor, "3"]) -> "Clusters":
         """At most `count` clusters. `centre` is where the cameras are."""
@@ -83,7 +87,11 @@ class Clusters(Rows):
 def _total(labels: Int[Tensor, " item"], count: int, values: Tensor) -> Tensor:
     if values.ndim == 1:
         return values.new_zeros(count).scatter_add_(0, labels, values)
-    return values.new_zeros(values.shape[1], count).scatter_add_(1, labels.expand(values.shape[1], -1), values.T).T.contiguous()
+    return (
+        values.new_zeros(values.shape[1], count)
+        .scatter_add_(1, labels.expand(values.shape[1], -1), values.T)
+        .T.contiguous()
+    )
 
 
 @cache
@@ -100,7 +108,9 @@ def curve_order(points: Float[Tensor, "3 point"], centre: Float[Tensor, "3"], tu
     typical = distances[:: max(1, len(distances) // 1024)].nanmedian()
     cells = ((offsets / (distances + 2 * typical + 1e-30) + 1.3) * (2**CURVE_BITS / 2.5)).nan_to_num_().int()
     half, table = CURVE_BITS // 2, _spread_bits(points.device)
-    low, high = (table.index_select(0, (bits & len(table) - 1).flatten()).view_as(cells) for bits in (cells, cells >> half))
+    low, high = (
+        table.index_select(0, (bits & len(table) - 1).flatten()).view_as(cells) for bits in (cells, cells >> half)
+    )
     x, y, z = low | high << 3 * half
     return (x | y << 1 | z << 2).argsort(stable=True)
 
@@ -110,7 +120,7 @@ def _ward_labels(clusters: Clusters, count: int, centre: Tensor) -> Int[Tensor, 
     color = harmonics.dc_to_color(clusters.color_sh[:, 0]).clamp(0, 1)
     # Rows: weight, footprint, place, colour.
     state = torch.cat([clusters.weights[None], clusters.footprints[None], clusters.means.T, color.T])
-    moves = []
+    moves: list[Tensor] = []
     while (size := state.shape[1]) > count:
         order = curve_order(state[2:5], centre, turn=len(moves))
         state = state.gather(1, order.expand(8, -1))

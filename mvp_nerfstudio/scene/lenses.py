@@ -45,7 +45,9 @@ class Lens:
         rim = grid[grid.abs().amax(1) == 1]
         usable = int((self._source(camera, ZOOMS[:, None, None], rim).abs().amax((1, 2)) <= 1).cumprod(0).sum())
         if usable == 0:
-            raise MVPError(f"The lens distortion {self.radial + self.tangential} leaves no picture. Check the calibration.")
+            raise MVPError(
+                f"The lens distortion {self.radial + self.tangential} leaves no picture. Check the calibration."
+            )
         return replace(camera, intrinsics=torch.cat([camera.intrinsics[:2] * ZOOMS[usable - 1], camera.intrinsics[2:]]))
 
     def undistort(self, photo: Photo, camera: Cameras, pinhole: Cameras) -> Photo:
@@ -58,4 +60,6 @@ class Lens:
         def sample(planes: Tensor) -> Tensor:
             return F.grid_sample(planes[None].float(), source, padding_mode="border", align_corners=False)[0]
 
-        return Photo(sample(photo.pixels).round().byte(), None if photo.mask is None else sample(photo.mask[None])[0] > 0.99)
+        return Photo(
+            sample(photo.pixels).round().byte(), None if photo.mask is None else sample(photo.mask[None])[0] > 0.99
+        )

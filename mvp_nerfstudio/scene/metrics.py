@@ -27,12 +27,16 @@ def ssim(image: Image, photo: Image) -> Float[Tensor, ""]:
     else:
         taps = TAPS.to(image).expand(3, 1, 1, WINDOW)
         x, y, squares, product = F.conv2d(F.conv2d(moments, taps, groups=3), taps.mT, groups=3)
-    return ((2 * x * y + C1) * (2 * (product - x * y) + C2) / ((x * x + y * y + C1) * (squares - x * x - y * y + C2))).mean()
+    return (
+        (2 * x * y + C1) * (2 * (product - x * y) + C2) / ((x * x + y * y + C1) * (squares - x * x - y * y + C2))
+    ).mean()
 
 
 def loss(image: Image, photo: Image) -> Float[Tensor, ""]:
     absolute, squared, structural = LOSS_WEIGHTS
-    return absolute * F.l1_loss(image, photo) + squared * F.mse_loss(image, photo) + structural * (1 - ssim(image, photo))
+    return (
+        absolute * F.l1_loss(image, photo) + squared * F.mse_loss(image, photo) + structural * (1 - ssim(image, photo))
+    )
 
 
 def loss_gradient(image: Image, photo: Image) -> Image:

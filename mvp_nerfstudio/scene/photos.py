@@ -22,14 +22,18 @@ def _read(path: Path, height: int, width: int, mode: str, background: tuple[int,
             # Pose solvers differ on whether they honour EXIF rotation. The camera's shape tells which this one did.
             image = file if fits(file) else ImageOps.exif_transpose(file)
             if not fits(image):
-                raise MVPError(f"{path} has another shape than its camera ({width}x{height}). Was it cropped or rotated?")
+                raise MVPError(
+                    f"{path} has another shape than its camera ({width}x{height}). Was it cropped or rotated?"
+                )
             if image.mode.startswith("I"):
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
             return np.array(image.convert(mode).resize((width, height), Image.Resampling.HAMMING))
     except OSError as error:
-        raise MVPError(f"{path} could not be read ({error}). Restore it, or remove its frame from the capture.") from error
+        raise MVPError(
+            f"{path} could not be read ({error}). Restore it, or remove its frame from the capture."
+        ) from error
 
 
 def read_photo(path: Path, mask_path: Path | None, height: int, width: int, background: tuple[int, ...]) -> Photo:

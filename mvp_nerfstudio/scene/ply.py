@@ -21,5 +21,7 @@ def write_ply(splat: Splat, path: Path) -> None:
     table = torch.cat([*columns, splat.opacity_logits[:, None], splat.log_scales, splat.quats], dim=1)
     properties = "".join(f"property float {name}\n" for name in names)
     with replacing(path) as file:
-        file.write(f"ply\nformat binary_little_endian 1.0\nelement vertex {len(splat)}\n{properties}end_header\n".encode())
-        file.write(table.numpy(force=True).astype("<f4", copy=False))
+        file.write(
+            f"ply\nformat binary_little_endian 1.0\nelement vertex {len(splat)}\n{properties}end_header\n".encode()
+        )
+        file.write(table.numpy(force=True).astype("<f4", copy=False).data)

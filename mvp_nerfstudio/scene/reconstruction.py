@@ -1,5 +1,6 @@
 """The whole job: predict, compact, refine."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,9 @@ class Compactor:
         views = (gaussians.to(capture.device) for gaussians in progress(stream, "Predicting Gaussians", len(cameras)))
         survivors = compaction.cull(self.check.watch(views), cameras, settings.max_gaussians)
         if len(survivors.clusters) == 0:
-            raise MVPError("The network predicted nothing visible. Check the weights, and that the poses fit the photos.")
+            raise MVPError(
+                "The network predicted nothing visible. Check the weights, and that the poses fit the photos."
+            )
         self.psnr["prediction"] = self.check.raw_psnr()
         frames = [capture.frame(index, BACKDROP_RESOLUTION) for index in cover(capture.poses, BACKDROP_FRAMES)]
         for factor in BUDGET_FACTORS:
@@ -104,7 +107,8 @@ def reconstruct(
     photos = ViewSet.checked(images, intrinsics, camera_to_world)
     network = weights if isinstance(weights, MVPNetwork) else MVPNetwork.from_pretrained(weights, device=device)
     drawing = drawing_device(torch.device(device or network.device))
-    settings = default_settings(drawing, network.config, resolution or max(images.shape[2:])).overridden(
+    long_side = min(resolution or sys.maxsize, max(images.shape[2:]))
+    settings = default_settings(drawing, network.config, len(images), long_side).overridden(
         num_views=num_views,
         input_resolution=input_resolution,
         resolution=resolution,

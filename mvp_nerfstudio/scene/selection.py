@@ -19,11 +19,14 @@ def _features(camera_to_world: Float[Tensor, "frame 4 4"]) -> Float[Tensor, "fra
 
 
 def cover(camera_to_world: Float[Tensor, "frame 4 4"], count: int) -> list[int]:
-    """`count` frames, or all if there are fewer, in capture order: k-medoids from a farthest-point start."""
-    if count >= len(camera_to_world):
-        return list(range(len(camera_to_world)))
+    """`count` frames, or all if there are fewer, in an order that their poses decide.
+
+    The choice is k-medoids from a farthest-point start.
+    """
     features = _features(camera_to_world)
     gaps, chosen = (features - features.mean(0)).norm(dim=1), []
+    if count >= len(features):
+        return gaps.argsort(stable=True).tolist()
     for _ in range(count):
         chosen.append(int(gaps.argmax()))
         distances = (features - features[chosen[-1]]).norm(dim=1)
@@ -37,7 +40,7 @@ def cover(camera_to_world: Float[Tensor, "frame 4 4"], count: int) -> list[int]:
             # Leaning towards the present choice settles a pair, whose members are equally central.
             middle = features[members].mean(0).lerp(features[chosen[cluster]], 0.1)
             chosen[cluster] = int(members[(features[members] - middle).norm(dim=1).argmin()])
-    return sorted(chosen)
+    return chosen
 
 
 def _looseness(distances: Float[Tensor, "view view"], order: list[int], group_size: int) -> float:
@@ -58,7 +61,7 @@ def _group_by_pose(distances: Float[Tensor, "view view"], group_size: int) -> li
 
 def choose_views(camera_to_world: Float[Tensor, "frame 4 4"], count: int, group_size: int) -> list[int]:
     """The frames to feed to the network, in the order to feed them."""
-    chosen = cover(camera_to_world, count)
+    chosen = sorted(cover(camera_to_world, count))
     features = _features(camera_to_world)[chosen]
     distances = torch.cdist(features, features)
     by_pose = _group_by_pose(distances, group_size)

@@ -16,6 +16,8 @@ LIMITS = {
     "sh_degree": (0, MAX_DEGREE),
     "steps": (0, 10_000_000),
 }
+# More steps than this for each frame only fit the training frames better.
+STEPS_PER_FRAME, MIN_STEPS = 60, 300
 
 
 def check_choices(choices: dict[str, int | None]) -> None:
@@ -48,13 +50,15 @@ def default_resolution(device: torch.device) -> int:
     return 1600 if device.type == "cuda" else 960
 
 
-def default_settings(device: torch.device, network: NetworkConfig, long_side: int) -> Settings:
-    """For photos of `long_side` pixels, drawn on `device`."""
-    resolution = default_resolution(device)
+def default_settings(device: torch.device, network: NetworkConfig, frames: int, long_side: int) -> Settings:
+    """For `frames` training photos of `long_side` pixels, drawn on `device`."""
     if device.type == "cuda":
-        return Settings(64, 960, resolution, max_gaussians=1_500_000, sh_degree=2, steps=3000)
-    if not network.stereo_hint:
-        return Settings(16, 960, resolution, max_gaussians=500_000, sh_degree=1, steps=400)
-    if long_side <= 640:
-        return Settings(48, 480, resolution, max_gaussians=150_000, sh_degree=1, steps=1800)
-    return Settings(48, 480, resolution, max_gaussians=250_000, sh_degree=1, steps=1800)
+        views, inputs, budget, sh_degree, steps = 64, 960, 1_500_000, 3, 3000
+    elif not network.stereo_hint:
+        views, inputs, budget, sh_degree, steps = 16, 960, 500_000, 1, 400
+    elif long_side <= 560:
+        views, inputs, budget, sh_degree, steps = 32, 480, 150_000, 2, 1600
+    else:
+        views, inputs, budget, sh_degree, steps = 32, 480, 220_000, 2, 1800
+    steps = min(steps, max(MIN_STEPS, STEPS_PER_FRAME * frames))
+    return Settings(views, inputs, default_resolution(device), budget, sh_degree, steps)

@@ -26,7 +26,9 @@ def _reaching(gaussians: Gaussians, camera: Cameras) -> Splat:
     column, row, depth = camera.project(gaussians.means)
     # Deviations stretch by up to half again off the axis, and the blur adds two pixels.
     reach = 5 * gaussians.log_scales.amax(1).exp() * camera.intrinsics[:2].max() / depth + 2
-    outside = torch.maximum((column - camera.width / 2).abs() - camera.width / 2, (row - camera.height / 2).abs() - camera.height / 2)
+    outside = torch.maximum(
+        (column - camera.width / 2).abs() - camera.width / 2, (row - camera.height / 2).abs() - camera.height / 2
+    )
     return gaussians[(depth > 0) & (outside < reach)].seen_from(camera.centres)
 
 
@@ -41,7 +43,9 @@ class SpotCheck:
             share = min(1.0, math.sqrt(GAUSSIANS_PER_WINDOW / (len(inputs) * camera.height * camera.width)))
             height, width = math.ceil(share * camera.height), math.ceil(share * camera.width)
             top, left = int(down * (camera.height - height)), int(across * (camera.width - width))
-            self._windows.append((camera.window(top, left, height, width), photo.image[:, top : top + height, left : left + width]))
+            self._windows.append(
+                (camera.window(top, left, height, width), photo.image[:, top : top + height, left : left + width])
+            )
         self._raw: list[list[Splat]] = [[] for _ in self._windows]
 
     def watch(self, stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
@@ -60,4 +64,6 @@ class SpotCheck:
 
     def _score(self, splats: Iterable[Splat | Gaussians], background: float) -> float:
         pairs = zip(splats, self._windows, strict=True)
-        return sum(psnr(render(s, camera, self._near).over(background), image) for s, (camera, image) in pairs) / len(self._windows)
+        return sum(psnr(render(s, camera, self._near).over(background), image) for s, (camera, image) in pairs) / len(
+            self._windows
+        )

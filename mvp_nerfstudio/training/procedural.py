@@ -73,11 +73,15 @@ class Scene:
     def _paint_room(self, points: Points) -> Points:
         x, y, z = points
         plank = self._grain(torch.stack([(x * 2.5).floor(), y * 0.3, z * 0]))
-        wood = torch.tensor([[0.72], [0.52], [0.34]]) * (0.6 + 0.25 * plank + 0.3 * self._grain(points * torch.tensor([[28], [3], [1]])))
+        wood = torch.tensor([[0.72], [0.52], [0.34]]) * (
+            0.6 + 0.25 * plank + 0.3 * self._grain(points * torch.tensor([[28], [3], [1]]))
+        )
         radius = (x * x + y * y).sqrt()
         petals = radius * 4 + 0.3 * torch.sin(12 * torch.atan2(y, x))
         rug = torch.lerp(PALETTE.T[:, petals.long() % len(PALETTE)], CREAM[:, None], 0.55)
-        wall = torch.lerp(CREAM[:, None], PALETTE[2, :, None], (z < 1.1) * 0.55 + 0.25 * (self._grain(points * 3) > 0.6))
+        wall = torch.lerp(
+            CREAM[:, None], PALETTE[2, :, None], (z < 1.1) * 0.55 + 0.25 * (self._grain(points * 3) > 0.6)
+        )
         return torch.where(z < 1e-3, torch.where(radius < 2, rug, wood), wall)
 
     def trace(self, origin: Float[Tensor, "3 1"], directions: Points) -> tuple[Points, Float[Tensor, " ray"]]:
@@ -102,8 +106,13 @@ class Scene:
         return (color * (0.9 + 0.2 * self._grain(points * 22)) * (0.58 + 0.45 * lit * facing)).clamp(0, 1), depth
 
     def _trace_pixels(self, camera: Cameras) -> tuple[Float[Tensor, "3 height width"], Float[Tensor, "height width"]]:
-        parts = (self.trace(camera.centres[:, None], part.T.contiguous()) for part in camera.rays().flatten(0, 1).split(65536))
-        color, depth = (torch.cat(each, dim=-1).unflatten(-1, (camera.height, camera.width)) for each in zip(*parts, strict=True))
+        parts = (
+            self.trace(camera.centres[:, None], part.T.contiguous())
+            for part in camera.rays().flatten(0, 1).split(65536)
+        )
+        color, depth = (
+            torch.cat(each, dim=-1).unflatten(-1, (camera.height, camera.width)) for each in zip(*parts, strict=True)
+        )
         return color, depth
 
     def photograph(self, camera: Cameras) -> Float[Tensor, "3 height width"]:

@@ -83,7 +83,9 @@ def test_an_image_reaches_exactly_the_views_that_its_ablation_allows(changes, re
     images, *cameras = random_inputs(6, 32, 64)
     before = network.predict(images, *cameras, precision="float32").color_sh
     images[0] = 1 - images[0]
-    changed = (network.predict(images, *cameras, precision="float32").color_sh - before).view(6, -1).abs().amax(1) > 1e-5
+    changed = (network.predict(images, *cameras, precision="float32").color_sh - before).view(6, -1).abs().amax(
+        1
+    ) > 1e-5
     assert changed.tolist() == [view < reached for view in range(6)]
 
 
@@ -119,7 +121,10 @@ def test_impossible_widths_are_refused():
 
 @pytest.mark.parametrize(
     ("statement", "absent"),
-    [("from mvp_nerfstudio import MVPNetwork, reconstruct", "nerfstudio"), ("import mvp_nerfstudio.plugin.methods", "numba")],
+    [
+        ("from mvp_nerfstudio import MVPNetwork, reconstruct", "nerfstudio"),
+        ("import mvp_nerfstudio.plugin.methods", "numba"),
+    ],
 )
 def test_imports_stay_light(statement, absent):
     subprocess.run([sys.executable, "-c", f"import sys; {statement}; assert {absent!r} not in sys.modules"], check=True)

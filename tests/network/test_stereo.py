@@ -20,8 +20,12 @@ def test_the_kernel_equals_the_torch_sweep(monkeypatch):
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 def test_the_packaged_network_finds_true_depth_from_cameras_alone(scale):
     cameras, scene = orbit(8, 160, 240, degrees=70), Scene()
-    images, depth = (torch.stack([draw(cameras[view]) for view in range(8)]) for draw in (scene.photograph, scene.depth))
+    images, depth = (
+        torch.stack([draw(cameras[view]) for view in range(8)]) for draw in (scene.photograph, scene.depth)
+    )
     moved = cameras.moved(random_similarity(1, scale))
-    gaussians = MVPNetwork.from_pretrained("packaged").predict(images, moved.intrinsics, moved.camera_to_world).to("cpu")
+    gaussians = (
+        MVPNetwork.from_pretrained("packaged").predict(images, moved.intrinsics, moved.camera_to_world).to("cpu")
+    )
     found = ((gaussians.means.view(8, -1, 3) - moved.centres[:, None]) * moved.rotations[:, None, :, 2]).sum(-1)
     assert (found / (scale * depth.flatten(1)) - 1).abs().median() < 0.02

@@ -62,7 +62,9 @@ def hub(released_file, tmp_path):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "cache")}
         command = [sys.executable, "-c", LOAD, source]
-        return subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=100)
+        return subprocess.run(
+            command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=100
+        )
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.load = 200, load
@@ -101,7 +103,8 @@ def test_saved_weights_describe_themselves(narrow_network, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tensor", "message"), [(None, "lacks the tensor"), (torch.ones(5), r"\[5\], not \[128\]"), (torch.ones(128) / 0, "not finite")]
+    ("tensor", "message"),
+    [(None, "lacks the tensor"), (torch.ones(5), r"\[5\], not \[128\]"), (torch.ones(128) / 0, "not finite")],
 )
 def test_a_bad_tensor_is_named(narrow_network, tmp_path, tensor, message):
     path = tmp_path / "bad.safetensors"

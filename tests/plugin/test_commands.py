@@ -60,7 +60,10 @@ def test_the_run_says_and_records_what_it_did(trained, capture_dir):
     config, output = trained
     for text in ("not the paper's model", "22 at 160x112", "after prediction", "after compaction", "after refinement"):
         assert text in output
-    assert summary(config)["weights"] == {"source": "packaged", "sha256": hashlib.sha256(PACKAGED.read_bytes()).hexdigest()}
+    assert summary(config)["weights"] == {
+        "source": "packaged",
+        "sha256": hashlib.sha256(PACKAGED.read_bytes()).hexdigest(),
+    }
     assert checkpoint(config).stat().st_size < 2_500_000
     assert sorted(path.name for path in capture_dir.iterdir()) == ["images", "transforms.json"]
 
@@ -69,17 +72,27 @@ def test_the_suggested_export_scores_as_ns_eval_does_and_has_no_holes(trained, c
     config, output = trained
     run(*shlex.split(next(line for line in output.splitlines() if "ns-export" in line)))
     splat, frames = read_ply(config.parent / "splat.ply"), list(frames_in_run(config, capture_dir))
-    scores = [psnr(render(splat, camera).over(0.0), photo) for name, camera, photo in frames if name not in summary(config)["inputs"]]
-    assert len(scores) == 2 and np.mean(scores) == pytest.approx(evaluate(config)["psnr"], abs=0.02) and min(scores) > 25
+    scores = [
+        psnr(render(splat, camera).over(0.0), photo)
+        for name, camera, photo in frames
+        if name not in summary(config)["inputs"]
+    ]
+    assert (
+        len(scores) == 2 and np.mean(scores) == pytest.approx(evaluate(config)["psnr"], abs=0.02) and min(scores) > 25
+    )
     for zoom in (1, 2):
-        covered = torch.stack([render(splat, camera.resized(112 * zoom, 160 * zoom)).accumulation for _, camera, _ in frames])
+        covered = torch.stack(
+            [render(splat, camera.resized(112 * zoom, 160 * zoom)).accumulation for _, camera, _ in frames]
+        )
         assert (covered >= 0.98).float().mean() >= 0.99
 
 
 def test_ns_render_dataset_draws_the_held_out_photos(trained, tmp_path):
     run("ns-render", "dataset", "--load-config", trained[0], "--output-path", tmp_path)
     drawn = list((tmp_path / "test" / "rgb").iterdir())
-    assert len(drawn) == 2 and all(psnr(picture(path), picture(tmp_path / "test" / "gt-rgb" / path.name)) > 25 for path in drawn)
+    assert len(drawn) == 2 and all(
+        psnr(picture(path), picture(tmp_path / "test" / "gt-rgb" / path.name)) > 25 for path in drawn
+    )
 
 
 def test_ns_render_interpolate_writes_a_video(trained, tmp_path):
@@ -93,7 +106,16 @@ def render_path(config, capture_dir, folder, status=0, **path):
     keyframe = {"camera_to_world": flip_opengl(camera.camera_to_world).flatten().tolist(), "fov": fov}
     path = {"render_height": 112, "render_width": 160, "seconds": 1, "camera_path": [keyframe]} | path
     (folder / "path.json").write_text(json.dumps(path))
-    options = "--camera-path-filename", "path.json", "--output-path", "out.mp4", "--output-format", "images", "--image-format", "png"
+    options = (
+        "--camera-path-filename",
+        "path.json",
+        "--output-path",
+        "out.mp4",
+        "--output-format",
+        "images",
+        "--image-format",
+        "png",
+    )
     output = run("ns-render", "camera-path", "--load-config", config, *options, status=status, cwd=folder)
     return output if status else (picture(folder / "out" / "00000.png"), photo)
 
@@ -105,7 +127,12 @@ def test_a_camera_path_shows_the_photo(trained, capture_dir, tmp_path, kind):
 
 
 def test_an_empty_crop_shows_its_colour(trained, capture_dir, tmp_path):
-    crop = {"crop_bg_color": {"r": 255, "g": 0, "b": 0}, "crop_center": [900.0] * 3, "crop_scale": [1.0] * 3, "crop_rot": [0.0] * 3}
+    crop = {
+        "crop_bg_color": {"r": 255, "g": 0, "b": 0},
+        "crop_center": [900.0] * 3,
+        "crop_scale": [1.0] * 3,
+        "crop_rot": [0.0] * 3,
+    }
     assert render_path(trained[0], capture_dir, tmp_path, crop=crop)[0].mean((1, 2)).tolist() == [1, 0, 0]
 
 
@@ -127,11 +154,20 @@ def test_held_out_frames_are_never_read_and_shared_ones_are_trained_on(copied, t
 def test_zero_steps_give_the_feed_forward_splat_and_a_run_can_go_on_from_it(capture_dir, tmp_path):
     first, _ = train(capture_dir, tmp_path, *QUICK, "--pipeline.model.sh-degree", 0, "--timestamp", "a")
     run("ns-export", "gaussian-splat", "--load-config", first, "--output-dir", tmp_path)
-    name, camera, photo = next(frames_in_run(first, capture_dir))
+    _, camera, photo = next(frames_in_run(first, capture_dir))
     exported = read_ply(tmp_path / "splat.ply")
     assert exported.sh_degree == 0 and (render(exported, camera).over(0.0).mean() - photo.mean()).abs() < 0.05
     assert len(summary(first)["inputs"]) == 6 and "refinement" not in summary(first)["psnr"]
-    options = "--load-dir", checkpoint(first).parent, "--max-num-iterations", 60, "--timestamp", "b", "--vis", "tensorboard"
+    options = (
+        "--load-dir",
+        checkpoint(first).parent,
+        "--max-num-iterations",
+        60,
+        "--timestamp",
+        "b",
+        "--vis",
+        "tensorboard",
+    )
     second, output = train(capture_dir, tmp_path, *options)
     assert "Predicting" not in output and evaluate(second)["psnr"] > evaluate(first)["psnr"] + 1
     assert list(second.parent.glob("events.out.tfevents.*"))
@@ -140,16 +176,22 @@ def test_zero_steps_give_the_feed_forward_splat_and_a_run_can_go_on_from_it(capt
 def test_a_raw_run_predicts_again_and_is_never_exported(capture_dir, narrow_network, tmp_path):
     weights = tmp_path / "narrow.safetensors"
     narrow_network.save(weights)
-    config, _ = train(capture_dir, tmp_path, *QUICK, "--pipeline.model.output", "raw", "--pipeline.model.weights", weights.name)
+    config, _ = train(
+        capture_dir, tmp_path, *QUICK, "--pipeline.model.output", "raw", "--pipeline.model.weights", weights.name
+    )
     frames = {name: rest for name, *rest in frames_in_run(config, capture_dir)}
     cameras, images = zip(*(frames[name] for name in summary(config)["inputs"]), strict=True)
     gaussians = narrow_network.predict(
-        torch.stack(images), torch.stack([c.intrinsics for c in cameras]), torch.stack([c.camera_to_world for c in cameras])
+        torch.stack(images),
+        torch.stack([c.intrinsics for c in cameras]),
+        torch.stack([c.camera_to_world for c in cameras]),
     )
     drawn, _ = render_path(config, capture_dir, tmp_path)
     assert psnr(render(gaussians, next(iter(frames.values()))[0]).over(1.0), drawn) > 25
     assert evaluate(config)["psnr"] > 0 and checkpoint(config).stat().st_size < 400_000
-    assert "view-dependent opacity" in run("ns-export", "gaussian-splat", "--load-config", config, "--output-dir", tmp_path, status=1)
+    assert "view-dependent opacity" in run(
+        "ns-export", "gaussian-splat", "--load-config", config, "--output-dir", tmp_path, status=1
+    )
     assert not list(tmp_path.glob("*.ply"))
     shutil.copy(PACKAGED, weights)
     assert "have changed" in run("ns-eval", "--load-config", config, status=1)
@@ -165,7 +207,10 @@ def test_ctrl_c_saves_the_result_so_far(capture_dir, tmp_path):
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
-    [(lambda state: state.update(format_version=2), "Upgrade"), (lambda state: state["splat"].pop("log_scales"), "log_scales")],
+    [
+        (lambda state: state.update(format_version=2), "Upgrade"),
+        (lambda state: state["splat"].pop("log_scales"), "log_scales"),
+    ],
 )
 def test_a_newer_or_incomplete_checkpoint_is_refused(trained, capture_dir, tmp_path, spoil, message):
     stored = torch.load(checkpoint(trained[0]), weights_only=True)
@@ -178,8 +223,16 @@ def test_a_newer_or_incomplete_checkpoint_is_refused(trained, capture_dir, tmp_p
     ("spoil", "options", "message"),
     [
         (lambda folder: (folder / "transforms.json").unlink(), [], "transforms.json"),
-        (lambda folder: os.truncate(folder / "images" / "frame_00002.png", 500), [], "frame_00002.png could not be read"),
-        (lambda folder: edit_transforms(folder, lambda meta: meta.update(camera_model="EQUIRECTANGULAR")), [], "EQUIRECT"),
+        (
+            lambda folder: os.truncate(folder / "images" / "frame_00002.png", 500),
+            [],
+            "frame_00002.png could not be read",
+        ),
+        (
+            lambda folder: edit_transforms(folder, lambda meta: meta.update(camera_model="EQUIRECTANGULAR")),
+            [],
+            "EQUIRECT",
+        ),
         (lambda folder: None, ["--pipeline.model.weights", "absent.pt"], "no weights file"),
         (lambda folder: None, ["--pipeline.datamanager.num-views", 1], "num_views must be from 2"),
     ],

@@ -13,7 +13,12 @@ from playwright.sync_api import sync_playwright
 from tests.plugin.commands import Command
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-FLAGS = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--disable-component-update", "--disable-quic"]
+FLAGS = [
+    "--enable-unsafe-swiftshader",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+]
 
 
 def free_port():
@@ -29,7 +34,9 @@ def hosts(command):
 @contextmanager
 def browser_page(port):
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page(viewport={"width": 1000, "height": 600})
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page(
+            viewport={"width": 1000, "height": 600}
+        )
         page.route("**/*", lambda route: route.continue_() if "//127.0.0.1:" in route.request.url else route.abort())
         page.goto(f"http://127.0.0.1:{port}")
         yield page

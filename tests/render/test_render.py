@@ -17,7 +17,9 @@ def slow_render(splat, camera):
     camera = camera.to(torch.float64)
     if isinstance(splat, Gaussians):
         splat = splat.seen_from(camera.centres)
-    covariances, _ = gsplat_reference._quat_scale_to_covar_preci(splat.quats, splat.log_scales.exp(), compute_preci=False)
+    covariances, _ = gsplat_reference._quat_scale_to_covar_preci(
+        splat.quats, splat.log_scales.exp(), compute_preci=False
+    )
     _, centres, depths, conics, _ = gsplat_reference._fully_fused_projection(
         splat.means, covariances, camera.world_to_camera[None], camera.matrices[None], camera.width, camera.height
     )
@@ -40,7 +42,9 @@ def slow_render(splat, camera):
 
 CASES = {
     **{f"degree {degree}": lambda degree=degree: random_splat(203, degree, seed=degree) for degree in range(4)},
-    "opaque layers": lambda: replace(s := random_splat(300), log_scales=s.log_scales + 1.5, opacity_logits=s.opacity_logits + 5),
+    "opaque layers": lambda: replace(
+        s := random_splat(300), log_scales=s.log_scales + 1.5, opacity_logits=s.opacity_logits + 5
+    ),
     "sub-pixel": lambda: replace(s := random_splat(200), log_scales=s.log_scales - 2.5),
     "view-dependent opacity": lambda: random_gaussians(150),
 }

@@ -51,7 +51,10 @@ def test_released_like_gaussians_lose_little_and_leave_no_holes(example):
     assert example.score(refinement.splat, 0.0) > raw
     for result in (splat, refinement.splat):
         for zoom in (1, 2):
-            covered = [render(result, camera.resized(136 * zoom, 240 * zoom)).accumulation for camera in example.capture.cameras]
+            covered = [
+                render(result, camera.resized(136 * zoom, 240 * zoom)).accumulation
+                for camera in example.capture.cameras
+            ]
             assert (torch.stack(covered) >= 0.98).float().mean() >= 0.99
 
 

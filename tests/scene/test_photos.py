@@ -16,7 +16,11 @@ WHITE = (255, 255, 255)
 
 @pytest.mark.parametrize(
     "lens",
-    [Lens((0.2, -0.05, 0.01, 0), (0.01, -0.005)), Lens((-0.25, 0.06, 0, 0)), Lens((0.03, -0.01, 0.002, 0.001), fisheye=True)],
+    [
+        Lens((0.2, -0.05, 0.01, 0), (0.01, -0.005)),
+        Lens((-0.25, 0.06, 0, 0)),
+        Lens((0.03, -0.01, 0.002, 0.001), fisheye=True),
+    ],
 )
 def test_undistortion_is_opencvs_with_no_border_and_no_stretch(lens):
     camera = Cameras(torch.tensor([150.0, 153, 64, 97]), torch.eye(4), 200, 120)
@@ -26,7 +30,9 @@ def test_undistortion_is_opencvs_with_no_border_and_no_stretch(lens):
     if lens.fisheye:
         source = cv2.fisheye.projectPoints(rays, origin, origin, k, np.array(lens.radial))[0]
     else:
-        source = cv2.projectPoints(rays, origin, origin, k, np.array([*lens.radial[:2], *lens.tangential, lens.radial[2]]))[0]
+        source = cv2.projectPoints(
+            rays, origin, origin, k, np.array([*lens.radial[:2], *lens.tangential, lens.radial[2]])
+        )[0]
     source = torch.from_numpy(source).view(200, 120, 2)
     assert 0 <= torch.cat([source, torch.tensor([120, 200]) - source]).min() < 1.5
     rows, columns = torch.meshgrid(torch.arange(200), torch.arange(120), indexing="ij")
