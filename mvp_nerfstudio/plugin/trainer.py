@@ -144,7 +144,7 @@ class MVPTrainer(Trainer):
                 time.sleep(0.01)
             if self.stop_training:
                 return
-            with self.train_lock, writer.TimeWriter(writer, writer.EventName.ITER_TRAIN_TIME, step=self.step) as timer:
+            with self.train_lock, writer.TimeWriter(None, None, write=False) as timer:
                 refinement.step()
                 model.splat = refinement.splat
             self.step += 1

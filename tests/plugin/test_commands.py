@@ -64,7 +64,7 @@ def test_the_run_says_and_records_what_it_did(trained, capture_dir):
         "source": "packaged",
         "sha256": hashlib.sha256(PACKAGED.read_bytes()).hexdigest(),
     }
-    assert checkpoint(config).stat().st_size < 2_500_000
+    assert checkpoint(config).stat().st_size < 160 * summary(config)["gaussians"]
     assert sorted(path.name for path in capture_dir.iterdir()) == ["images", "transforms.json"]
 
 
