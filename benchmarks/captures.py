@@ -12,10 +12,8 @@ from typing import Literal
 import numpy as np
 import torch
 import tyro
-from PIL import Image
 
 from mvp_nerfstudio.geometry.rotations import quat_to_matrix
-from mvp_nerfstudio.scene.metrics import ssim
 
 Variant = Literal["plain", "moved", "renamed"]
 
@@ -83,12 +81,7 @@ def main(
         score = subprocess.check_output(
             [sys.executable, scorer, "score", capture, folder / "splat.ply", *options], text=True
         )
-        pairs = (
-            torch.from_numpy(np.array(Image.open(path))).permute(2, 0, 1) / 255
-            for path in (folder / "pictures").iterdir()
-        )
-        structure = np.mean([ssim(*pair.chunk(2, dim=2)) for pair in pairs])
-        print(f"{folder.name}: {score.strip()}, SSIM {structure:.3f}")
+        print(f"{folder.name}: {score.strip()}")
         print(f"  ns-train {seconds:.0f} s, {memory:.1f} GiB; ns-export {export_seconds:.0f} s", flush=True)
 
 

@@ -65,6 +65,10 @@ class Splat(Rows):
     def empty() -> "Splat":
         return Splat(*(torch.zeros(0, *shape) for shape in ((3,), (4,), (3,), (), (3,), (0, 3))))
 
+    def drawable(self) -> "Splat":
+        """Without the Gaussians that no renderer draws: those that are not finite, or fainter than 1/255."""
+        return self[self.finite() & (self.opacity_logits > -math.log(254))]
+
     def with_sh_degree(self, degree: int) -> "Splat":
         """With harmonics cut off, or filled up with zeros."""
         missing = (degree + 1) ** 2 - 1 - self.color_rest.shape[1]

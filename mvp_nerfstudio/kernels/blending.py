@@ -14,6 +14,7 @@ from mvp_nerfstudio.kernels.lanes import (
     LANES,
     Lanes,
     absolute,
+    aligned,
     any_lane,
     exp2,
     floor,
@@ -58,15 +59,13 @@ SPREAD = np.array([sum((rows >> bit & 1) << 8 * bit for bit in range(8)) for row
 
 
 @inline
-def _aligned(planes: int) -> Float32[np.ndarray, "block plane lane"]:
-    room = np.empty((BLOCKS * planes + 1) * LANES, np.float32)
-    skip = (-np.int64(room.ctypes.data) & 63) // 4
-    return room[skip : skip + BLOCKS * planes * LANES].reshape(BLOCKS, planes, LANES)
+def _tile_state(planes: int) -> Float32[np.ndarray, "block plane lane"]:
+    return aligned(BLOCKS * planes * LANES).reshape(BLOCKS, planes, LANES)
 
 
 @inline
 def _pixel_centres() -> Float32[np.ndarray, "block 2 lane"]:
-    centres, row = _aligned(2), floor(lane_numbers() * (1 / BLOCK))
+    centres, row = _tile_state(2), floor(lane_numbers() * (1 / BLOCK))
     for block in range(BLOCKS):
         store(centres, 2 * block * LANES, lane_numbers() - BLOCK * row + (block % BLOCKS_PER_SIDE * BLOCK + 0.5))
         store(centres, (2 * block + 1) * LANES, row + (block // BLOCKS_PER_SIDE * BLOCK + 0.5))
@@ -108,7 +107,7 @@ def _cover(shape: Any, pixel_x: Lanes, pixel_y: Lanes, clear: Lanes) -> tuple[La
 @kernel
 def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, touched: Any, image: Any) -> None:
     height, width = image.shape[1:]
-    columns, centres, state = -(-width // TILE), _pixel_centres(), _aligned(PLANES)
+    columns, centres, state = -(-width // TILE), _pixel_centres(), _tile_state(PLANES)
     spare, counts = np.empty((np.max(starts[1:] - starts[:-1]), 4), np.int32), np.empty((4, 256), np.int32)
     while True:
         tile = next_ticket(tickets)
@@ -168,7 +167,7 @@ def _blend_tiles_backward(
 ) -> None:
     height, width = image.shape[1:]
     # A pixel holds its five gradients, its transmittance, and what the loss still owes to the ellipses behind.
-    columns, centres, state = -(-width // TILE), _pixel_centres(), _aligned(PLANES + 2)
+    columns, centres, state = -(-width // TILE), _pixel_centres(), _tile_state(PLANES + 2)
     while True:
         tile = next_ticket(tickets)
         if tile >= len(starts) - 1:

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from jaxtyping import Float32
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -43,17 +45,17 @@ def _indices(values: Any) -> ir.Constant:
     return ir.Constant(ir.VectorType(I32, len(values)), values)
 
 
-def _repeat(builder: Any, value: Any, vector_type: ir.VectorType) -> Any:
+def repeat(builder: Any, value: Any, vector_type: ir.VectorType) -> Any:
     first = builder.insert_element(vector_type(ir.Undefined), value, I32(0))
     return builder.shuffle_vector(first, first, _indices([0] * LANES))
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _operation(result: Any, parameters: str, emit: Callable[..., Any]) -> Any:
+def operation(result: Any, parameters: str, emit: Callable[..., Any]) -> Any:
     """An intrinsic from `emit(builder, *arguments)`.
 
     Each letter of `parameters` says how an argument arrives: `v` a vector (scalars are repeated), `a` an array's data
@@ -66,7 +68,7 @@ def _operation(result: Any, parameters: str, emit: Callable[..., Any]) -> Any:
         if kind == "i":
             return context.cast(builder, value, numba_type, types.int64)
         if kind == "v" and numba_type != vector:
-            return _repeat(builder, context.cast(builder, value, numba_type, types.float32), FLOATS)
+            return repeat(builder, context.cast(builder, value, numba_type, types.float32), FLOATS)
         return value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -87,11 +89,11 @@ def _operation(result: Any, parameters: str, emit: Callable[..., Any]) -> Any:
 
 
 def _operator(functions: list[Any], result: Any, parameters: str, emit: Callable[..., Any]) -> None:
-    operation = _operation(result, parameters, emit)
+    implementation = operation(result, parameters, emit)
 
     def select(left: Any, right: Any) -> Any:
         if isinstance(left, VectorType) or isinstance(right, VectorType):
-            return lambda left, right: operation(left, right)
+            return lambda left, right: implementation(left, right)
         return None
 
     select.__annotations__ = {}  # Numba compares this signature with the lambda's.
@@ -109,7 +111,7 @@ _operator([operator.gt], mask, "vv", lambda b, x, y: b.fcmp_ordered(">", x, y))
 _operator([operator.and_], mask, "..", lambda b, x, y: b.and_(x, y))
 
 
-def _at(builder: Any, data: Any, offset: Any) -> Any:
+def vector_at(builder: Any, data: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(data, [offset]), FLOATS.as_pointer())
 
 
@@ -165,44 +167,52 @@ def _shift_left(builder: Any, values: Any) -> Any:
     return builder.bitcast(builder.shl(builder.bitcast(values, INTS), INTS([23] * LANES)), FLOATS)
 
 
-def _prefetch(builder: Any, data: Any, offset: Any) -> None:
+def emit_prefetch(builder: Any, data: Any, offset: Any, locality: int = 3) -> None:
     pointer = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(locality), I32(1))
 
 
-full = _operation(vector, "v", lambda b, x: x)
-lane_numbers = _operation(vector, "", lambda b: FLOATS([float(i) for i in range(LANES)]))
-where = _operation(vector, ".vv", lambda b, condition, x, y: b.select(condition, x, y))
+full = operation(vector, "v", lambda b, x: x)
+lane_numbers = operation(vector, "", lambda b: FLOATS([float(i) for i in range(LANES)]))
+where = operation(vector, ".vv", lambda b, condition, x, y: b.select(condition, x, y))
 # Where either is NaN, these two give their second argument.
-minimum = _operation(vector, "vv", _minimum)
-maximum = _operation(vector, "vv", lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-absolute = _operation(vector, "v", lambda b, x: _call(b, "llvm.fabs.v16f32", FLOATS, x))
-sqrt = _operation(vector, "v", lambda b, x: _call(b, "llvm.sqrt.v16f32", FLOATS, x))
-floor = _operation(vector, "v", lambda b, x: _call(b, "llvm.floor.v16f32", FLOATS, x))
-any_lane = _operation(
+minimum = operation(vector, "vv", _minimum)
+maximum = operation(vector, "vv", lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+absolute = operation(vector, "v", lambda b, x: call(b, "llvm.fabs.v16f32", FLOATS, x))
+sqrt = operation(vector, "v", lambda b, x: call(b, "llvm.sqrt.v16f32", FLOATS, x))
+floor = operation(vector, "v", lambda b, x: call(b, "llvm.floor.v16f32", FLOATS, x))
+any_lane = operation(
     types.boolean, ".", lambda b, m: b.icmp_unsigned("!=", b.bitcast(m, ir.IntType(16)), ir.IntType(16)(0))
 )
 # smallest(x): the least lane of x, in every lane.
-smallest = _operation(vector, "v", _smallest)
+smallest = operation(vector, "v", _smallest)
 # sums((x, y, ...)): the total of x in lane 0, of y in lane 1, and so on.
-sums = _operation(vector, ".", _sums)
+sums = operation(vector, ".", _sums)
 
 # load(array, offset), store(array, offset, x): consecutive elements.
-load = _operation(vector, "ai", lambda b, data, offset: b.load(_at(b, data, offset), align=4))
-store = _operation(types.void, "aiv", lambda b, data, offset, x: b.store(x, _at(b, data, offset), align=4))
+load = operation(vector, "ai", lambda b, data, offset: b.load(vector_at(b, data, offset), align=4))
+store = operation(types.void, "aiv", lambda b, data, offset, x: b.store(x, vector_at(b, data, offset), align=4))
 # gather(array, offset, stride, count), scatter(..., x): `count` evenly spaced elements.
-gather = _operation(vector, "aiii", lambda b, *where: _collect(b, _strided(b, *where)))
-scatter = _operation(types.void, "aiiiv", _scatter)
+gather = operation(vector, "aiii", lambda b, *where: _collect(b, _strided(b, *where)))
+scatter = operation(types.void, "aiiiv", _scatter)
 # take(array, offset, positions): any elements; positions are whole numbers below 2²⁴.
-take = _operation(vector, "aiv", _take)
-prefetch = _operation(types.void, "ai", _prefetch)
+take = operation(vector, "aiv", _take)
+prefetch = operation(types.void, "ai", emit_prefetch)
 
 # next_ticket(counter): 0, 1, 2, ... across threads, to hand out uneven work.
-next_ticket = _operation(types.int64, "a", lambda b, data: b.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic"))
-lowest_bit = _operation(types.int64, "i", lambda b, x: b.cttz(x, ir.IntType(1)(1)))
+next_ticket = operation(types.int64, "a", lambda b, data: b.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic"))
+lowest_bit = operation(types.int64, "i", lambda b, x: b.cttz(x, ir.IntType(1)(1)))
 
-_low_bits_to_exponent = _operation(vector, "v", _shift_left)
-_bits_as_number = _operation(vector, "v", lambda b, x: b.sitofp(b.bitcast(x, INTS), FLOATS))
+_low_bits_to_exponent = operation(vector, "v", _shift_left)
+_bits_as_number = operation(vector, "v", lambda b, x: b.sitofp(b.bitcast(x, INTS), FLOATS))
+
+
+@inline
+def aligned(size: int) -> Float32[np.ndarray, " size"]:
+    """An uninitialised array that starts on a cache line."""
+    room = np.empty(size + LANES, np.float32)
+    skip = (-np.int64(room.ctypes.data) & 63) // 4
+    return room[skip : skip + size]
 
 
 @inline

@@ -5,6 +5,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from mvp_nerfstudio.network.config import NetworkConfig
+from mvp_nerfstudio.network.fast_cpu import Conv3x3
 from mvp_nerfstudio.network.positions import sines
 
 Map = Float[Tensor, "view _channel _row _column"]
@@ -19,8 +20,8 @@ def _with_positions(x: Patches) -> Patches:
 class ResidualUnit(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(width, width, 3, padding=1)
-        self.conv2 = nn.Conv2d(width, width, 3, padding=1)
+        self.conv1 = Conv3x3(width, width)
+        self.conv2 = Conv3x3(width, width)
 
     def forward(self, x: Map) -> Map:
         # The skip carries relu(x), not x: the released weights were trained that way.
@@ -47,10 +48,10 @@ class Aggregation(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         fused = config.fusion_width
-        self.scratch = nn.ModuleDict({"output_conv1": nn.Conv2d(fused, fused, 3, padding=1)})
+        self.scratch = nn.ModuleDict({"output_conv1": Conv3x3(fused, fused)})
         for stage, width in enumerate(config.widths, start=1):
             self.add_module(f"norm{stage}", nn.LayerNorm(width))
-            self.scratch[f"layer{stage}_rn"] = nn.Conv2d(width, fused, 3, padding=1, bias=False)
+            self.scratch[f"layer{stage}_rn"] = Conv3x3(width, fused, bias=False)
             self.scratch[f"refinenet{stage}"] = Fusion(fused, coarsest=stage == 3, finest=stage == 1)
 
     def forward(self, stages: list[Patches]) -> Patches:

@@ -6,6 +6,7 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from mvp_nerfstudio.network import fast_cpu
 from mvp_nerfstudio.network.config import HEAD_WIDTH
 from mvp_nerfstudio.network.positions import Encoding
 
@@ -32,7 +33,7 @@ class Attention(nn.Module):
                     rearrange(each[views], "(run view) t head c -> run head (view t) c", view=size) for each in heads
                 )
                 queries, keys, values = (run.to(v.dtype) for run in runs)
-                result = F.scaled_dot_product_attention(queries, keys, values)
+                result = fast_cpu.attention(queries, keys, values)
                 attended.append(rearrange(result, "run head (view t) c -> (run view) t head c", view=size))
         return self.c_proj(encoding.decode(torch.cat(attended)).flatten(2))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -31,7 +32,8 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _autocast(device: torch.device, precision: Precision) -> torch.autocast:
+@contextmanager
+def _autocast(device: torch.device, precision: Precision) -> Iterator[None]:
     if precision not in ("auto", "float32"):
         raise ValueError(f"precision must be 'auto' or 'float32', not {precision!r}")
     # Emulated bfloat16 is slower than float32.
@@ -39,7 +41,12 @@ def _autocast(device: torch.device, precision: Precision) -> torch.autocast:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "auto" and native)
+    # cuDNN rounds float32 to TF32 by default, and nerfstudio has it tune itself again for each image size.
+    with (
+        torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=precision == "auto"),
+        torch.autocast(device.type, torch.bfloat16, enabled=precision == "auto" and native),
+    ):
+        yield
 
 
 def _chunks(views: ViewSet, multiple: int) -> list[slice]:

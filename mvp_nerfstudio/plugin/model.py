@@ -76,7 +76,7 @@ class MVPModel(SplatfactoModel):
     def stored(self) -> dict[str, Any]:
         """What a checkpoint holds of the model."""
         # One value that is not finite makes the stock exporter drop every Gaussian.
-        return {"near": self.near, "splat": self.splat[self.splat.finite()].to("cpu").tensors()}
+        return {"near": self.near, "splat": self.splat.drawable().to("cpu").tensors()}
 
     def restore(self, stored: dict[str, Any], weights: dict[str, str]) -> None:
         self.near, self.splat = stored["near"], Splat(**stored["splat"]).to(drawing_device(self.device))

@@ -122,7 +122,7 @@ class MVPTrainer(Trainer):
         if self.step:
             record["psnr"]["refinement"] = check.psnr(pipeline.model.splat)
         record["gaussians"] = (
-            len(record["inputs"]) * math.prod(record["input_size"]) if raw else len(pipeline.model.splat)
+            len(record["inputs"]) * math.prod(record["input_size"]) if raw else len(pipeline.model.splat.drawable())
         )
         record |= {"steps": self.step, "seconds": time.perf_counter() - self._started}
         self.save_checkpoint(self.step)

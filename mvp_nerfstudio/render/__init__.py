@@ -42,7 +42,7 @@ def drawing_device(preferred: torch.device) -> torch.device:
 def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLANE) -> Rendering:
     """Draw as gsplat's classic mode does, with the back end of the Gaussians' device. Cameras get no gradient."""
     device = gaussians.means.device
-    camera = camera.to(device)
+    camera = camera.to(device).to(torch.float32)
     splat = gaussians.seen_from(camera.centres) if isinstance(gaussians, Gaussians) else gaussians
     if drawing_device(device).type == "cuda":
         return Rendering(cuda.rasterize(splat, camera, near))

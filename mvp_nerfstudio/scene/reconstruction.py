@@ -127,4 +127,6 @@ def reconstruct(
     for _ in progress(range(settings.steps), "Refining", settings.steps):
         refinement.step()
     psnr = compactor.psnr | {"refinement": compactor.check.psnr(refinement.splat)}
-    return Reconstruction(refinement.splat.moved(to_canonical.inverse()), inputs, psnr, perf_counter() - start)
+    return Reconstruction(
+        refinement.splat.drawable().moved(to_canonical.inverse()), inputs, psnr, perf_counter() - start
+    )
