@@ -13,7 +13,9 @@ from mvp_nerfstudio.scene.capture import Capture
 from mvp_nerfstudio.scene.metrics import loss_gradient
 from mvp_nerfstudio.scene.selection import cover
 
-# Adam's rate at the first step and at the last. Means move in pixels of their nearest camera.
+# Adam's rate at the first step and at the last. Means move in pixels of their nearest camera, counting at most
+# NOMINAL_SIDE to a photo: the distance to go is no shorter in a sharper one.
+NOMINAL_SIDE = 480
 RATES = {
     "means": (0.3, 0.009),
     "quats": (0.01, 0.001),
@@ -31,7 +33,7 @@ SOLID, HOLE_WEIGHT = 0.995, 0.1
 OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 5.0, 12
 TIDY_EVERY = 8
 # Photos longer than COARSE_ABOVE pixels are halved for the first part of the steps.
-COARSE_ABOVE, COARSE_UNTIL = 640, 0.4
+COARSE_ABOVE, COARSE_UNTIL = 600, 0.65
 
 
 def _pixel_lengths(means: Float[Tensor, "gaussian 3"], capture: Capture) -> Float[Tensor, "gaussian 1"]:
@@ -53,6 +55,7 @@ class Refinement:
         self._pass = max(len(capture), FEW_FRAMES)
         self._anchors, self._pixel = splat.means, _pixel_lengths(splat.means, capture)
         self._smallest = (MIN_PIXELS * self._pixel).log()
+        self._pixel *= max(1, capture.long_side / NOMINAL_SIDE)
         self._largest = torch.maximum(splat.log_scales.amax(1, keepdim=True), self._pixel.log()) + math.log(MAX_GROWTH)
         self._free = replace(splat, means=torch.zeros_like(splat.means)).map(
             lambda tensor: tensor.detach().clone(memory_format=torch.contiguous_format).requires_grad_()

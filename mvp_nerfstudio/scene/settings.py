@@ -7,6 +7,7 @@ import torch
 from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
 from mvp_nerfstudio.network.config import NetworkConfig
 from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.scene.refinement import COARSE_ABOVE
 
 LIMITS = {
     "num_views": (2, 1024),
@@ -16,8 +17,8 @@ LIMITS = {
     "sh_degree": (0, MAX_DEGREE),
     "steps": (0, 10_000_000),
 }
-# More steps than this for each frame only fit the training frames better.
-STEPS_PER_FRAME, MIN_STEPS = 60, 300
+# Fewer frames than this get fewer steps: more would only fit the training frames better.
+MANY_FRAMES, MIN_STEPS = 27, 300
 
 
 def check_choices(choices: dict[str, int | None]) -> None:
@@ -56,9 +57,9 @@ def default_settings(device: torch.device, network: NetworkConfig, frames: int, 
         views, inputs, budget, sh_degree, steps = 64, 960, 1_500_000, 3, 3000
     elif not network.stereo_hint:
         views, inputs, budget, sh_degree, steps = 16, 960, 500_000, 1, 400
-    elif long_side <= 560:
-        views, inputs, budget, sh_degree, steps = 32, 480, 150_000, 2, 1600
+    elif long_side <= COARSE_ABOVE:
+        views, inputs, budget, sh_degree, steps = 48, 480, 150_000, 2, 1600
     else:
-        views, inputs, budget, sh_degree, steps = 32, 480, 220_000, 2, 1800
-    steps = min(steps, max(MIN_STEPS, STEPS_PER_FRAME * frames))
+        views, inputs, budget, sh_degree, steps = 48, 480, 200_000, 2, 2400
+    steps = min(steps, max(MIN_STEPS, steps * frames // MANY_FRAMES))
     return Settings(views, inputs, default_resolution(device), budget, sh_degree, steps)
