@@ -22,6 +22,8 @@ CLOSED = 0.995
 REACH = 2
 # A disc takes the first of these multiples of the depth around it at which it hides nothing from any frame.
 PUSHES = (1.05, 1.15, 1.3, 1.6, 2.0, 3.0, 5.0, 20.0, 100.0, 1000.0)
+# Nor may it stand this near to a camera, as a share of that camera's usual depth: it would fog the views nearby.
+CLEARANCE = 0.6
 
 
 def _cells(camera: Cameras) -> Cameras:
@@ -61,7 +63,8 @@ def _discs(
     hidden = torch.zeros_like(depths).flatten()
     for other, surface in surfaces:
         behind, depth = other.look_up(surface, places.flatten(0, 1))
-        hidden += (behind > 0) & (depth < behind)
+        beside = (places.flatten(0, 1) - other.centres).norm(dim=1) < CLEARANCE * surface.median()
+        hidden += ((behind > 0) & (depth < behind)) | beside
     best = hidden.view_as(depths).argmin(0), torch.arange(depths.shape[1])
     size = depths[best] / cells.intrinsics[:2].mean()
 

@@ -12,7 +12,7 @@ C1, C2 = 0.01**2, 0.03**2
 _BELL = torch.exp(-((torch.arange(WINDOW) - WINDOW // 2) ** 2) / (2 * 1.5**2))
 TAPS = _BELL / _BELL.sum()
 # The weights of the mean absolute error, the mean squared error and 1 - SSIM.
-LOSS_WEIGHTS = (0.4, 6.0, 0.2)
+LossWeights = tuple[float, float, float]
 
 
 def psnr(image: Image, photo: Image) -> float:
@@ -32,14 +32,16 @@ def ssim(image: Image, photo: Image) -> Float[Tensor, ""]:
     ).mean()
 
 
-def loss(image: Image, photo: Image) -> Float[Tensor, ""]:
-    absolute, squared, structural = LOSS_WEIGHTS
+def loss(image: Image, photo: Image, weights: LossWeights) -> Float[Tensor, ""]:
+    absolute, squared, structural = weights
     return (
-        absolute * F.l1_loss(image, photo) + squared * F.mse_loss(image, photo) + structural * (1 - ssim(image, photo))
+        absolute * F.l1_loss(image, photo, weights)
+        + squared * F.mse_loss(image, photo, weights)
+        + structural * (1 - ssim(image, photo))
     )
 
 
-def loss_gradient(image: Image, photo: Image) -> Image:
+def loss_gradient(image: Image, photo: Image, weights: LossWeights) -> Image:
     """The gradient of `loss` by the image."""
     if image.device.type == "cpu":
         from mvp_nerfstudio.kernels.launch import launch, threads
@@ -47,8 +49,8 @@ def loss_gradient(image: Image, photo: Image) -> Image:
 
         if min(image.shape[1:]) >= MIN_SIDE:
             result = image.new_empty(image.shape)
-            launch(gradient, threads(), image, photo, TAPS, LOSS_WEIGHTS, result)
+            launch(gradient, threads(), image, photo, TAPS, weights, result)
             return result
     with torch.enable_grad():
         image = image.detach().requires_grad_()
-        return torch.autograd.grad(loss(image, photo), image)[0]
+        return torch.autograd.grad(loss(image, photo, weights), image)[0]

@@ -34,6 +34,8 @@ OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 5.0, 12
 TIDY_EVERY = 8
 # Photos longer than COARSE_ABOVE pixels are halved for the first part of the steps.
 COARSE_ABOVE, COARSE_UNTIL = 600, 0.65
+# At their full size SSIM weighs less: it sharpens fine texture even where the frames do not agree on its place.
+LOSS, FINE_LOSS = (0.4, 6.0, 0.2), (0.4, 6.0, 0.04)
 
 
 def _pixel_lengths(means: Float[Tensor, "gaussian 3"], capture: Capture) -> Float[Tensor, "gaussian 1"]:
@@ -87,8 +89,9 @@ class Refinement:
             planes = render(self._current(), camera, self.near).planes
         image, accumulation = planes[:3], planes[4:]
         target = photo.image if photo.mask is None else torch.where(photo.mask, photo.image, image)
+        weights = FINE_LOSS if side > COARSE_ABOVE and not coarse else LOSS
         holes = (accumulation < SOLID) * (-HOLE_WEIGHT / accumulation.numel())
-        planes.backward(torch.cat([loss_gradient(image, target), torch.zeros_like(holes), holes]))
+        planes.backward(torch.cat([loss_gradient(image, target, weights), torch.zeros_like(holes), holes]))
 
         for group in self._adam.param_groups:
             first, last = RATES[group["name"]]

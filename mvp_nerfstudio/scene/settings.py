@@ -17,7 +17,7 @@ LIMITS = {
     "sh_degree": (0, MAX_DEGREE),
     "steps": (0, 10_000_000),
 }
-# Fewer frames than this get fewer steps: more would only fit the training frames better.
+# Fewer frames than this get fewer steps and Gaussians: more would only fit the training frames better.
 MANY_FRAMES, MIN_STEPS = 27, 300
 
 
@@ -60,6 +60,6 @@ def default_settings(device: torch.device, network: NetworkConfig, frames: int, 
     elif long_side <= COARSE_ABOVE:
         views, inputs, budget, sh_degree, steps = 48, 480, 150_000, 2, 1600
     else:
-        views, inputs, budget, sh_degree, steps = 48, 480, 200_000, 2, 2400
+        views, inputs, budget, sh_degree, steps = 48, 480, 200_000 if frames >= MANY_FRAMES else 150_000, 2, 2200
     steps = min(steps, max(MIN_STEPS, steps * frames // MANY_FRAMES))
     return Settings(views, inputs, default_resolution(device), budget, sh_degree, steps)

@@ -21,5 +21,5 @@ def test_the_metrics_are_the_usual_ones():
 @pytest.mark.parametrize("size", [(26, 26), (27, 101), (64, 48), (8, 40)])
 def test_the_kernel_equals_autograd(size):
     image, photo = pair(*size)
-    expected = torch.func.grad(loss)(image.double(), photo.double())
-    assert relative_error(loss_gradient(image, photo), expected) < 1e-4
+    expected = torch.func.grad(loss)(image.double(), photo.double(), (0.5, 3.0, 0.7))
+    assert relative_error(loss_gradient(image, photo, (0.5, 3.0, 0.7)), expected) < 1e-4
