@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import time
 from contextlib import suppress
@@ -77,7 +78,7 @@ class MVPTrainerConfig(TrainerConfig):
         if self.pipeline.model.output == "raw" and self.max_num_iterations:
             raise MVPError("A raw run is never refined. Leave out --max-num-iterations.")
         manager = self.pipeline.datamanager
-        manager.data = (manager.data or manager.dataparser.data).resolve()
+        manager.data = Path(os.path.abspath(manager.data or manager.dataparser.data))
         self.output_dir: Path = self.output_dir.resolve()
         manager.run_dir = self.get_base_dir()
         # The viewer saves camera paths under `data` if that is set, and otherwise in the run.
