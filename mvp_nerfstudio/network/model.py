@@ -20,7 +20,7 @@ from mvp_nerfstudio.network import embedding, head, stereo, weights
 from mvp_nerfstudio.network.aggregation import Aggregation
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
 from mvp_nerfstudio.network.pyramid import Stage, merge_tokens
-from mvp_nerfstudio.report import progress
+from mvp_nerfstudio.report import MVPError, console, progress
 
 Precision = Literal["auto", "float32"]
 
@@ -35,7 +35,7 @@ def default_device() -> torch.device:
 @contextmanager
 def _autocast(device: torch.device, precision: Precision) -> Iterator[None]:
     if precision not in ("auto", "float32"):
-        raise ValueError(f"precision must be 'auto' or 'float32', not {precision!r}")
+        raise MVPError(f"precision must be 'auto' or 'float32', not {precision!r}")
     # Emulated bfloat16 is slower than float32.
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -149,6 +149,7 @@ class MVPNetwork(nn.Module):
             for chunk in progress(chunks, "Attending to frames and groups", len(chunks))
         ]
         first, second, tokens = (torch.cat(parts) for parts in zip(*early, strict=True))
+        console.print(f"Attending to all {len(views)} views")
         with _autocast(self.device, precision):
             third = self.stage3.patch_map(self.stage3(tokens, padded), padded)
         to_world = None if to_canonical is None else to_canonical.inverse()

@@ -161,8 +161,8 @@ class MVPModel(SplatfactoModel):
         self, outputs: dict[str, Tensor], batch: dict[str, Tensor]
     ) -> tuple[dict[str, float], dict[str, Tensor]]:
         rgb, photo = outputs["rgb"], batch["image"].to(self.device)
-        target = torch.where(batch["mask"].to(self.device), photo, rgb) if "mask" in batch else photo
-        pair = rgb.permute(2, 0, 1), target.permute(2, 0, 1)
+        counted = batch["mask"][..., 0].to(rgb) if "mask" in batch else None
+        pair = rgb.permute(2, 0, 1), photo.permute(2, 0, 1), counted
         return {"psnr": psnr(*pair), "ssim": float(ssim(*pair))}, {"img": torch.cat([photo, rgb], dim=1)}
 
 

@@ -20,9 +20,10 @@ from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.network.model import default_device
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
 from mvp_nerfstudio.plugin.summary import print_summary
+from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, progress
 from mvp_nerfstudio.scene.refinement import Refinement
-from mvp_nerfstudio.scene.settings import check_choices
+from mvp_nerfstudio.scene.settings import check_choices, default_resolution
 
 LOOPBACK = "127.0.0.1"
 INTERRUPTED = 130
@@ -79,6 +80,14 @@ class MVPTrainerConfig(TrainerConfig):
             raise MVPError("A raw run is never refined. Leave out --max-num-iterations.")
         manager = self.pipeline.datamanager
         manager.data = Path(os.path.abspath(manager.data or manager.dataparser.data))
+        manager.resolution = manager.resolution or default_resolution(
+            drawing_device(torch.device(self.machine.device_type))
+        )
+        # Left to themselves, the parsers pick smaller copies of the photos, or offer to write some into the capture.
+        if getattr(manager.dataparser, "downscale_factor", 1) is None:
+            manager.dataparser.downscale_factor = 1
+        if hasattr(manager.dataparser, "load_3D_points"):
+            manager.dataparser.load_3D_points = False
         self.output_dir: Path = self.output_dir.resolve()
         manager.run_dir = self.get_base_dir()
         # The viewer saves camera paths under `data` if that is set, and otherwise in the run.

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
+from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
 from mvp_nerfstudio.render import cuda
+from mvp_nerfstudio.report import MVPError
 
 NEAR_PLANE = 0.01
 
@@ -44,6 +46,18 @@ def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLA
     device = gaussians.means.device
     camera = camera.to(device).to(torch.float32)
     splat = gaussians.seen_from(camera.centres) if isinstance(gaussians, Gaussians) else gaussians
+    count = len(splat)
+    shapes = [
+        (count, 3),
+        (count, 4),
+        (count, 3),
+        (count,),
+        (count, 3),
+        (count, (min(splat.sh_degree, MAX_DEGREE) + 1) ** 2 - 1, 3),
+    ]
+    # The kernels check no bounds.
+    if (found := [tuple(tensor.shape) for tensor in splat.tensors().values()]) != shapes:
+        raise MVPError(f"A splat's tensors must have the shapes {shapes}, not {found}.")
     if drawing_device(device).type == "cuda":
         return Rendering(cuda.rasterize(splat, camera, near))
     # Importing Numba would slow the start of every nerfstudio command.

@@ -11,11 +11,14 @@ from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.harmonics import color_to_dc, dc_to_color
 from mvp_nerfstudio.geometry.rotations import matrix_to_quat
 from mvp_nerfstudio.render import Rendering, render
+from mvp_nerfstudio.report import console
 from mvp_nerfstudio.scene.capture import Photo
 from mvp_nerfstudio.scene.compaction import blended
 
-# A frame is cut into this many cells along its long side, with a margin for views a little beyond it.
-CELLS, MARGIN = 24, 5
+Frames = list[tuple[Cameras, Photo]]
+
+# A frame is cut into one of these numbers of cells along its long side, with a margin for views a little beyond it.
+CELLS, MARGIN = (24, 16, 10, 5), 0.2
 PIXELS_PER_CELL = 8
 CLOSED = 0.995
 # How many cells away a disc still shows.
@@ -26,8 +29,8 @@ PUSHES = (1.05, 1.15, 1.3, 1.6, 2.0, 3.0, 5.0, 20.0, 100.0, 1000.0)
 CLEARANCE = 0.6
 
 
-def _cells(camera: Cameras) -> Cameras:
-    factor = CELLS / max(camera.height, camera.width)
+def _cells(camera: Cameras, side: int) -> Cameras:
+    factor = side / max(camera.height, camera.width)
     return camera.resized(max(1, round(camera.height * factor)), max(1, round(camera.width * factor)))
 
 
@@ -47,11 +50,11 @@ def _farthest_around(depths: Float[Tensor, "row column"]) -> Float[Tensor, "row 
 
 
 def _discs(
-    splat: Splat, first_disc: int, camera: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float
+    splat: Splat, first_disc: int, inner: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float
 ) -> Splat:
     """One disc facing the camera for each cell that no disc covers yet."""
-    inner = _cells(camera)
-    cells = inner.window(-MARGIN, -MARGIN, inner.height + 2 * MARGIN, inner.width + 2 * MARGIN)
+    margin = round(MARGIN * max(inner.height, inner.width))
+    cells = inner.window(-margin, -margin, inner.height + 2 * margin, inner.width + 2 * margin)
     farthest = _farthest(splat, cells, near)
     # Only discs count as cover: the other Gaussians may part when they are seen larger.
     is_open = F.avg_pool2d(_draw(splat[first_disc:], cells, near).accumulation[None], PIXELS_PER_CELL)[0] < CLOSED
@@ -69,12 +72,12 @@ def _discs(
     size = depths[best] / cells.intrinsics[:2].mean()
 
     def spread(x: Float[Tensor, "3 _height _width"]) -> Float[Tensor, "3 row column"]:
-        return F.pad(F.adaptive_avg_pool2d(x, (inner.height, inner.width)), (MARGIN,) * 4)
+        return F.pad(F.adaptive_avg_pool2d(x, (inner.height, inner.width)), (margin,) * 4)
 
     color = fill(spread(photo.image), spread(size.new_ones(3, 1, 1)))
     return Splat(
         means=places[best],
-        quats=matrix_to_quat(camera.rotations).repeat(len(size), 1),
+        quats=matrix_to_quat(cells.rotations).repeat(len(size), 1),
         log_scales=(size[:, None] * size.new_tensor([0.9, 0.9, 0.3])).log(),
         opacity_logits=torch.full_like(size, 4.0),
         color_dc=color_to_dc(color.permute(1, 2, 0)[is_open]),
@@ -82,17 +85,32 @@ def _discs(
     )
 
 
-def add_backdrop(splat: Splat, frames: list[tuple[Cameras, Photo]], budget: int, near: float) -> Splat:
-    """Back each frame in turn, within `budget` Gaussians in all."""
-    surfaces = [
-        (cells, _farthest_around(_farthest(splat, cells, near))) for cells in (_cells(camera) for camera, _ in frames)
-    ]
+def _backed(splat: Splat, frames: Frames, side: int, budget: int, near: float) -> Splat:
+    """Back each frame in turn with discs `side` to its length, stopping once past the budget."""
+    grids = [_cells(camera, side) for camera, _ in frames]
+    surfaces = [(cells, _farthest_around(_farthest(splat, cells, near))) for cells in grids]
     first_disc = len(splat)
-    for camera, photo in frames:
-        splat = Splat.cat([splat, _discs(splat, first_disc, camera, photo, surfaces, near)[: budget - len(splat)]])
-    # A disc's first colour is one frame's guess. The pixels that it ends up showing in know better.
-    sums = blended(splat, ((camera, photo.image) for camera, photo in frames), near)[first_disc:]
-    weights = blended(splat, ((camera, None) for camera, _ in frames), near)[first_disc:]
-    discs = splat.color_dc[first_disc:]
-    discs.copy_(color_to_dc((sums + dc_to_color(discs)) / (weights + 1)))
+    for cells, (_, photo) in zip(grids, frames, strict=True):
+        splat = Splat.cat([splat, _discs(splat, first_disc, cells, photo, surfaces, near)])
+        if len(splat) > budget:
+            break
     return splat
+
+
+def add_backdrop(splat: Splat, frames: Frames, budget: int, near: float) -> Splat:
+    """The splat with the finest backdrop that leaves it within `budget` Gaussians."""
+    for side in CELLS:
+        backed = _backed(splat, frames, side, budget, near)
+        if len(backed) <= budget:
+            break
+    else:
+        console.print("The budget is too small to back every frame, so the background may show through.")
+    backed, first_disc = backed[:budget], len(splat)
+    # A disc's first colour is one frame's guess. The pixels that it ends up showing in know better.
+    sums = blended(backed, ((camera, photo.image * photo.counted) for camera, photo in frames), near)[first_disc:]
+    weights = blended(backed, ((camera, photo.counted.expand(3, -1, -1)) for camera, photo in frames), near)[
+        first_disc:
+    ]
+    discs = backed.color_dc[first_disc:]
+    discs.copy_(color_to_dc((sums + dc_to_color(discs)) / (weights + 1)))
+    return backed

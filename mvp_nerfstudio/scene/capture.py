@@ -30,6 +30,11 @@ class Photo:
     def image(self) -> Float[Tensor, "3 height width"]:
         return self.pixels.float().div_(255)
 
+    @property
+    def counted(self) -> Float[Tensor, "height width"]:
+        """The mask as ones and zeros."""
+        return torch.ones_like(self.pixels[0]).float() if self.mask is None else self.mask.float()
+
     def resized(self, height: int, width: int) -> "Photo":
         if self.pixels.shape[1:] == (height, width):
             return self

@@ -19,6 +19,7 @@ PLACE_WEIGHT = 1e-4
 OVERLAP = 2.2
 # The least deviation, in pixels, across and through a surface. It keeps a closer view free of holes.
 MIN_WIDTH, MIN_THICKNESS = 0.4, 0.1
+# Optical depth for each layer of members. It is high because a slanted surface is larger than its pixels suggest.
 DENSITY = 5.0
 CURVE_BITS = 20
 ROW, COLUMN = [0, 0, 0, 1, 1, 2], [0, 1, 2, 1, 2, 2]
@@ -79,7 +80,8 @@ class Clusters(Rows):
         least = variances.new_tensor([MIN_THICKNESS, MIN_WIDTH, MIN_WIDTH])
         scales = torch.maximum(OVERLAP * variances, least**2).sqrt() * self.footprints[:, None]
         layers = self.areas / (2 * math.pi * scales[:, 1] * scales[:, 2])
-        opacities = (1 - torch.exp(-DENSITY * layers)).clamp(1e-3, 0.98)
+        # Never more opaque than all the members in a row, so that haze stays haze.
+        opacities = torch.minimum(1 - torch.exp(-DENSITY * layers), self.weights).clamp(1e-3, 0.98)
         dc, rest = self.color_sh[:, 0].contiguous(), self.color_sh[:, 1:].contiguous()
         return Splat(self.means, matrix_to_quat(axes), scales.log(), opacities.logit(), dc, rest)
 

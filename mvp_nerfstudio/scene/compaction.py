@@ -43,7 +43,10 @@ class Survivors:
 
 def _cull_view(gaussians: Gaussians, cameras: Cameras, view: int, share: int) -> tuple[Clusters, Tensor]:
     camera = cameras[view]
-    nearest = (cameras.centres - camera.centres).norm(dim=1).argsort(stable=True)
+    distances = (cameras.centres - camera.centres).norm(dim=1)
+    # The cameras of a rig share a centre, and the view itself must still come first.
+    distances[view] = -1
+    nearest = distances.argsort(stable=True)
     witnesses = cameras[nearest[[rank for rank in WITNESS_RANKS if rank < len(cameras)]]]
     # Opacity towards a camera that does not see the Gaussian was never trained and means nothing.
     sees = witnesses.look_up(gaussians.means.new_ones(len(witnesses), camera.height, camera.width), gaussians.means)[0]

@@ -15,29 +15,33 @@ TAPS = _BELL / _BELL.sum()
 LossWeights = tuple[float, float, float]
 
 
-def psnr(image: Image, photo: Image) -> float:
-    return float(-10 * (image.clamp(0, 1) - photo).square().mean().clamp_min(1e-10).log10())
+def _mean(values: Float[Tensor, "3 row column"], counted: Float[Tensor, "row column"] | None) -> Float[Tensor, ""]:
+    return values.mean() if counted is None else (values * counted).sum() / (3 * counted.sum()).clamp_min(1e-6)
 
 
-def ssim(image: Image, photo: Image) -> Float[Tensor, ""]:
-    """The mean over all whole 11x11 Gaussian windows. A smaller image counts as one window."""
+def psnr(image: Image, photo: Image, counted: Float[Tensor, "height width"] | None = None) -> float:
+    return float(-10 * _mean((image.clamp(0, 1) - photo).square(), counted).clamp_min(1e-10).log10())
+
+
+def ssim(image: Image, photo: Image, counted: Float[Tensor, "height width"] | None = None) -> Float[Tensor, ""]:
+    """The mean over the whole 11x11 Gaussian windows whose centres count. A smaller image is one window."""
+    if counted is not None:
+        image, inner = torch.lerp(photo, image, counted), slice(WINDOW // 2, -(WINDOW // 2))
+        counted = counted[inner, inner] if min(counted.shape) >= WINDOW else None
     moments = torch.stack([image, photo, image * image + photo * photo, image * photo])
     if min(image.shape[1:]) < WINDOW:
-        x, y, squares, product = moments.mean((2, 3))
+        x, y, squares, product = moments.mean((2, 3), keepdim=True)
     else:
         taps = TAPS.to(image).expand(3, 1, 1, WINDOW)
         x, y, squares, product = F.conv2d(F.conv2d(moments, taps, groups=3), taps.mT, groups=3)
-    return (
-        (2 * x * y + C1) * (2 * (product - x * y) + C2) / ((x * x + y * y + C1) * (squares - x * x - y * y + C2))
-    ).mean()
+    light = (2 * x * y + C1) / (x * x + y * y + C1)
+    return _mean(light * (2 * (product - x * y) + C2) / (squares - x * x - y * y + C2), counted)
 
 
 def loss(image: Image, photo: Image, weights: LossWeights) -> Float[Tensor, ""]:
     absolute, squared, structural = weights
     return (
-        absolute * F.l1_loss(image, photo, weights)
-        + squared * F.mse_loss(image, photo, weights)
-        + structural * (1 - ssim(image, photo))
+        absolute * F.l1_loss(image, photo) + squared * F.mse_loss(image, photo) + structural * (1 - ssim(image, photo))
     )
 
 

@@ -18,7 +18,7 @@ def _read(path: Path, height: int, width: int, mode: str, background: tuple[int,
 
     try:
         with Image.open(path) as file:
-            file.draft(None, (2 * max(height, width),) * 2)
+            file.draft(None, (min(height, width),) * 2)
             # Pose solvers differ on whether they honour EXIF rotation. The camera's shape tells which this one did.
             image = file if fits(file) else ImageOps.exif_transpose(file)
             if not fits(image):
@@ -26,7 +26,9 @@ def _read(path: Path, height: int, width: int, mode: str, background: tuple[int,
                     f"{path} has another shape than its camera ({width}x{height}). Was it cropped or rotated?"
                 )
             if image.mode.startswith("I"):
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+                # A mask's levels may be as low as 0 and 1.
+                levels = np.asarray(image)
+                image = Image.fromarray((levels >> 8 if mode == "RGB" else 255 * (levels > 0)).astype(np.uint8))
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
             return np.array(image.convert(mode).resize((width, height), Image.Resampling.HAMMING))

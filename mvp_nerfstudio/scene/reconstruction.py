@@ -1,7 +1,7 @@
 """The whole job: predict, compact, refine."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -41,23 +41,35 @@ class Compactor:
     def __init__(self, capture: Capture, inputs: Sequence[int], settings: Settings) -> None:
         self.capture, self.settings, self.near = capture, settings, near_plane(capture.poses[list(inputs)])
         self.check = SpotCheck(capture, inputs, settings.input_resolution, self.near)
+        self.inputs = inputs
         self.psnr: dict[str, float] = {}
+
+    def _unmasked(self, stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
+        """The stream on the capture's device, with the Gaussians of masked pixels transparent."""
+        for index, gaussians in zip(self.inputs, stream, strict=True):
+            gaussians = gaussians.to(self.capture.device)
+            camera, photo = self.capture.frame(index, self.settings.input_resolution)
+            if photo.mask is not None:
+                gaussians.opacity_sh[camera.look_up(photo.counted, gaussians.means)[0] == 0, 0] = -1e6
+            yield gaussians
 
     @torch.no_grad()
     def compact(self, stream: Iterable[Gaussians], cameras: Cameras) -> Splat:
         capture, settings = self.capture, self.settings
-        views = (gaussians.to(capture.device) for gaussians in progress(stream, "Predicting Gaussians", len(cameras)))
+        views = self._unmasked(progress(stream, "Predicting Gaussians", len(cameras)))
         survivors = compaction.cull(self.check.watch(views), cameras, settings.max_gaussians)
         if len(survivors.clusters) == 0:
             raise MVPError(
-                "The network predicted nothing visible. Check the weights, and that the poses fit the photos."
+                "The network predicted nothing visible. Check the weights, the masks and that the poses fit the photos."
             )
         self.psnr["prediction"] = self.check.raw_psnr()
         frames = [capture.frame(index, BACKDROP_RESOLUTION) for index in cover(capture.poses, BACKDROP_FRAMES)]
         for factor in BUDGET_FACTORS:
             budget = factor * settings.max_gaussians
             console.print(f"Compacting to at most {budget:,} Gaussians")
-            splat = compaction.merge(survivors, budget - min(BACKDROP_GAUSSIANS, budget // 4), self.near)
+            splat = compaction.merge(
+                survivors, budget - min(max(BACKDROP_GAUSSIANS, budget // 50), budget // 4), self.near
+            )
             splat = add_backdrop(splat, frames, budget, self.near).with_sh_degree(settings.sh_degree)
             self.psnr["compaction"] = self.check.psnr(splat)
             cost = self.psnr["prediction"] - self.psnr["compaction"]

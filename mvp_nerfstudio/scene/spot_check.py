@@ -37,21 +37,20 @@ class SpotCheck:
         # The raw prediction flatters itself on its own inputs, so other frames are preferred.
         frames = sorted(set(range(len(capture))) - set(inputs))
         frames = frames if len(frames) >= len(PLACES) else list(range(len(capture)))
-        self._near, self._windows = near, list[tuple[Cameras, Tensor]]()
+        self._near, self._windows = near, list[tuple[Cameras, Tensor, Tensor]]()
         for chosen, (down, across) in zip(cover(capture.poses[frames], len(PLACES)), PLACES, strict=False):
             camera, photo = capture.frame(frames[chosen], long_side)
             share = min(1.0, math.sqrt(GAUSSIANS_PER_WINDOW / (len(inputs) * camera.height * camera.width)))
             height, width = math.ceil(share * camera.height), math.ceil(share * camera.width)
             top, left = int(down * (camera.height - height)), int(across * (camera.width - width))
-            self._windows.append(
-                (camera.window(top, left, height, width), photo.image[:, top : top + height, left : left + width])
-            )
+            window = ..., slice(top, top + height), slice(left, left + width)
+            self._windows.append((camera.window(top, left, height, width), photo.image[window], photo.counted[window]))
         self._raw: list[list[Splat]] = [[] for _ in self._windows]
 
     def watch(self, stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
         """Pass the stream on, keeping what `raw_psnr` needs."""
         for gaussians in stream:
-            for kept, (camera, _) in zip(self._raw, self._windows, strict=True):
+            for kept, (camera, *_) in zip(self._raw, self._windows, strict=True):
                 kept.append(_reaching(gaussians, camera))
             yield gaussians
 
@@ -63,7 +62,9 @@ class SpotCheck:
         return self._score([gaussians] * len(self._windows), background)
 
     def _score(self, splats: Iterable[Splat | Gaussians], background: float) -> float:
-        pairs = zip(splats, self._windows, strict=True)
-        return sum(psnr(render(s, camera, self._near).over(background), image) for s, (camera, image) in pairs) / len(
-            self._windows
-        )
+        scores = [
+            psnr(render(splat, camera, self._near).over(background), image, counted)
+            for splat, (camera, image, counted) in zip(splats, self._windows, strict=True)
+            if counted.any()
+        ]
+        return sum(scores) / max(len(scores), 1)

@@ -7,6 +7,7 @@ from gsplat.cuda import _torch_impl as gsplat_reference
 
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.render import render
+from mvp_nerfstudio.report import MVPError
 from tests.helpers import random_gaussians, random_splat, relative_error, tilted_camera
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -97,3 +98,8 @@ def test_the_thread_count_changes_nothing():
         image.backward(torch.ones_like(image))
         results.append((image, splat.means.grad))
     assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
+
+
+def test_harmonics_past_degree_three_are_refused():
+    with pytest.raises(MVPError, match="shapes"):
+        render(random_splat(5, sh_degree=4), tilted_camera())

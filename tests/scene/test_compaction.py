@@ -6,13 +6,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
+from mvp_nerfstudio.network.head import to_gaussians
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.scene import compaction
+from mvp_nerfstudio.scene.backdrop import add_backdrop
+from mvp_nerfstudio.scene.capture import Capture, Photo
 from mvp_nerfstudio.scene.clusters import Clusters
 from mvp_nerfstudio.scene.reconstruction import Compactor
 from mvp_nerfstudio.scene.refinement import Refinement
 from mvp_nerfstudio.scene.settings import Settings
+from mvp_nerfstudio.training.procedural import orbit
 from tests.helpers import random_gaussians
 from tests.released_like import ReleasedLike
 
@@ -38,6 +42,46 @@ def test_merging_meets_its_count_and_keeps_the_moments(count, identical):
         return c.weights @ torch.cat([c.means, c.color_sh.flatten(1), second[:, None]], dim=1)
 
     torch.testing.assert_close(moments(merged), moments(clusters), atol=1e-2, rtol=1e-3)
+
+
+def test_haze_stays_haze():
+    opacities = torch.linspace(0.02, 0.5, 50)
+    splat = Clusters.of(random_gaussians(50), opacities, torch.full([50], 1e-4)).to_splat()
+    torch.testing.assert_close(splat.opacity_logits.sigmoid(), opacities)
+
+
+def outward_rig(count):
+    """Cameras at one point, facing all around."""
+    cameras = orbit(count, 48, 64)
+    cameras.camera_to_world[:, :3, 3] = 0
+    return cameras
+
+
+def test_cameras_that_share_a_centre_keep_their_gaussians():
+    cameras = outward_rig(7)
+    stream = (to_gaussians(torch.full((1, 48, 64, 31), 10.0) * torch.eye(31)[22], cameras[v : v + 1]) for v in range(7))
+    assert len(compaction.cull(stream, cameras, 10**6).clusters) == 7 * 48 * 64
+
+
+def test_a_backdrop_that_would_not_fit_is_made_coarser():
+    cameras, photo = outward_rig(10), Photo.of(torch.full((3, 48, 64), 0.8))
+    splat = add_backdrop(Splat.empty(), [(cameras[view], photo) for view in range(10)], 800, 0.01)
+    assert len(splat) <= 800
+    assert all((render(splat, cameras[view]).over(0.0) - 0.8).abs().max() < 0.02 for view in range(10))
+
+
+def test_masked_pixels_get_no_gaussians(example):
+    left = (torch.arange(240) < 120).expand(136, -1)
+    capture = Capture(
+        example.capture.cameras, lambda i: replace(example.capture.frame(i, 240)[1], mask=left), example.capture.device
+    )
+
+    def painted():
+        for gaussians in example:
+            gaussians.color_sh[~left.flatten(), 0] = torch.tensor([9.0, -9, 9])
+            yield gaussians
+
+    assert Compactor(capture, range(16), SETTINGS).compact(painted(), example.cameras).color_dc.max() < 2
 
 
 def test_released_like_gaussians_lose_little_and_leave_no_holes(example):

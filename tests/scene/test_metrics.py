@@ -23,3 +23,11 @@ def test_the_kernel_equals_autograd(size):
     image, photo = pair(*size)
     expected = torch.func.grad(loss)(image.double(), photo.double(), (0.5, 3.0, 0.7))
     assert relative_error(loss_gradient(image, photo, (0.5, 3.0, 0.7)), expected) < 1e-4
+
+
+def test_masked_pixels_neither_help_nor_harm_a_score():
+    image, photo = pair(200, 200)
+    counted = (torch.arange(200) < 100).float().expand(200, -1)
+    spoilt, halves = torch.where(counted > 0, image, 0), (image[..., :100], photo[..., :100])
+    assert psnr(spoilt, photo, counted) == pytest.approx(psnr(*halves), abs=1e-4)
+    assert abs(ssim(spoilt, photo, counted) - ssim(*halves)) < 0.002

@@ -69,3 +69,12 @@ def test_a_view_set_loads_only_its_frames_and_keeps_pixels_square():
     assert loaded == [0, 2, 3] and views.images.shape == (3, 3, 150, 100)
     expected = torch.tensor([[125, 125, 50, 75], [187.5, 187.5, 50.5, 75], [125, 125, 50, 75]])
     torch.testing.assert_close(views.cameras.intrinsics, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "level"), [(bool, 1), (np.uint8, 1), (np.uint8, 255), (np.uint16, 1), (np.uint16, 65535)]
+)
+def test_masks_of_any_depth_read_alike(tmp_path, dtype, level):
+    Image.fromarray(GREY).save(tmp_path / "a.png")
+    Image.fromarray(((GREY > 99) * level).astype(dtype)).save(tmp_path / "mask.png")
+    assert (read_photo(tmp_path / "a.png", tmp_path / "mask.png", 40, 60, WHITE).mask.numpy() == (GREY > 99)).all()
