@@ -15,20 +15,20 @@ import tyro
 
 from mvp_nerfstudio.geometry.rotations import quat_to_matrix
 
-Variant = Literal["plain", "moved", "renamed"]
+Variant = Literal["plain", "moved", "renamed", "both"]
 
 
 def disguise(folder: Path, variant: Variant) -> np.ndarray:
     """Rotate, shift and scale the capture, or shuffle its names. Returns the change of frame."""
     meta, change = json.loads((folder / "transforms.json").read_text()), np.eye(4)
-    if variant == "moved":
+    if variant in ("moved", "both"):
         change[:3] = np.c_[37 * quat_to_matrix(torch.tensor([0.3, -0.8, 0.4, 0.6]).double()).numpy(), [500, -200, 90]]
         for frame in meta["frames"]:
             pose = change @ frame["transform_matrix"]
             pose[:3, :3] /= 37
             frame["transform_matrix"] = pose.tolist()
         meta.pop("ply_file_path", None)
-    if variant == "renamed":
+    if variant in ("renamed", "both"):
         for frame, number in zip(
             meta["frames"], random.Random(0).sample(range(10**6), len(meta["frames"])), strict=True
         ):
