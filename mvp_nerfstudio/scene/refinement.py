@@ -27,7 +27,7 @@ RATES = {
 # A Gaussian stays between this many pixels and this multiple of its first size. Larger ones become floaters.
 MIN_PIXELS, MAX_GROWTH = 0.1, 5.0
 # Pixels less opaque than SOLID add to the loss.
-SOLID, HOLE_WEIGHT = 0.995, 0.1
+SOLID, HOLE_WEIGHT = 0.995, 0.5
 # Few frames are easy to overfit. So in each pass over them, opacity logits fall by OPACITY_DECAY and only Gaussians
 # that a frame needs recover, and view-dependent colour decays, at full strength with FEW_FRAMES or fewer.
 OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 5.0, 12
