@@ -30,9 +30,19 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(f"Error: {error}")
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For work that is repeated too often to be announced."""
+    before, console.quiet = console.quiet, True
+    try:
+        yield
+    finally:
+        console.quiet = before
+
+
 def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """Iterate with a bar on a terminal, and with an occasional line in a log."""
-    if console.is_terminal:
+    if console.is_terminal and not console.quiet:
         yield from track(items, description, total=total, console=console, transient=True)
         return
     console.print(f"{description}: 0/{total}")

@@ -17,7 +17,7 @@ Self = TypeVar("Self", bound="Rows")
 
 
 class Rows:
-    """A dataclass of tensors that have one row for each Gaussian."""
+    """A dataclass of tensors that have one row for each Gaussian, or each of whatever else they describe."""
 
     def tensors(self) -> dict[str, Tensor]:
         return dict(vars(self))

@@ -32,8 +32,11 @@ class ViewSet:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, views: slice) -> "ViewSet":
+    def __getitem__(self, views: slice | list[int]) -> "ViewSet":
         return ViewSet(self.images[views], self.cameras[views])
+
+    def to(self, device: torch.device) -> "ViewSet":
+        return ViewSet(self.images.to(device), self.cameras.to(device))
 
     @staticmethod
     def checked(images: Tensor, intrinsics: Tensor, camera_to_world: Tensor) -> "ViewSet":

@@ -29,6 +29,10 @@ class NetworkConfig:
     """Channels of the aggregation."""
     stereo_hint: bool = False
     """Feed a plane sweep's depth in, and predict corrections to it. Not part of the paper."""
+    trained_views: int = 128
+    """The most input views that the weights were trained on."""
+    trained_side: int = 960
+    """The long side, in pixels, that the weights were trained at."""
 
     def __post_init__(self) -> None:
         first, second, third = self.widths
@@ -36,6 +40,8 @@ class NetworkConfig:
             raise ValueError(f"widths {self.widths} must be multiples of {HEAD_WIDTH} and of the one before")
         if min(self.group_size, self.patch_size) < 1 or min(self.registers, *self.depths) < 0 or self.fusion_width % 4:
             raise ValueError("sizes must be positive, and fusion_width a multiple of 4")
+        if self.stereo_hint and self.patch_size % 2:
+            raise ValueError("the stereo hint is at half resolution, so patch_size must be even")
 
     @property
     def stride(self) -> int:
@@ -46,5 +52,5 @@ class NetworkConfig:
 PRESETS = {
     "paper": NetworkConfig(),
     "narrow": NetworkConfig(widths=(64, 128, 256), depths=(1, 2, 2), fusion_width=256),
-    "packaged": NetworkConfig(widths=(64, 128, 256), depths=(1, 2, 4), fusion_width=96, stereo_hint=True),
+    "packaged": NetworkConfig(widths=(64, 128, 256), depths=(1, 2, 2), fusion_width=64, stereo_hint=True),
 }

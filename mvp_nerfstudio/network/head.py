@@ -7,18 +7,14 @@ from torch import Tensor, nn
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians
-from mvp_nerfstudio.geometry.harmonics import C0, color_to_dc
 
 # Distance, colour, log-scale, quaternion, opacity.
 FIELDS = (3, 12, 3, 4, 9)
 MAX_DISTANCE = 500
-MAX_LOG_SCALE = -1.2
+LOG_SCALE_OFFSET, MAX_LOG_SCALE = -6.9, -1.2
+OPACITY_OFFSET = -2
 # The network was trained against white, and lets it show through.
 BACKGROUND = 1.0
-
-# What a hinted pixel is before any correction: its deviation in pixels, and its opacity logit by consistency.
-HINTED_SIZE = 0.4
-UNCONFIRMED_LOGIT, CONFIRMED_LOGIT = -0.5, 4.0
 
 Outputs = Float[Tensor, "view height width 31"]
 
@@ -38,31 +34,7 @@ def to_gaussians(outputs: Outputs, cameras: Cameras) -> Gaussians:
     return Gaussians(
         means=cameras.unproject(depth).flatten(0, 2),
         quats=quats.flatten(0, 2).contiguous(),
-        log_scales=(log_scales - 6.9).clamp_max(MAX_LOG_SCALE).flatten(0, 2),
+        log_scales=(log_scales + LOG_SCALE_OFFSET).clamp_max(MAX_LOG_SCALE).flatten(0, 2),
         color_sh=color.flatten(0, 2).unflatten(1, (3, 4)).mT.contiguous(),
-        opacity_sh=(opacity - 2 * torch.eye(FIELDS[4], device=outputs.device)[0]).flatten(0, 2),
-    )
-
-
-def correct_hint(
-    outputs: Outputs,
-    cameras: Cameras,
-    images: Float[Tensor, "view 3 height width"],
-    hint: Float[Tensor, "view height width 3"],
-) -> Gaussians:
-    """The outputs as corrections to the hinted depth, the pixel's colour and the pixel's footprint."""
-    distance, color, log_scales, quats, opacity = outputs.split(FIELDS, dim=-1)
-    log_depth, _, consistency = hint.unbind(-1)
-    log_depth = log_depth + 0.1 * distance.mean(-1)
-    log_size = log_depth + (HINTED_SIZE / cameras.intrinsics[:, :2].mean(-1)).log()[:, None, None]
-    color_sh = color.flatten(0, 2).unflatten(1, (3, 4)).mT.contiguous()
-    color_sh[:, 0] += color_to_dc(images.permute(0, 2, 3, 1).flatten(0, 2))
-    opacity_sh = opacity.flatten(0, 2).clone()
-    opacity_sh[:, 0] += (UNCONFIRMED_LOGIT + (CONFIRMED_LOGIT - UNCONFIRMED_LOGIT) * consistency.flatten()) / C0
-    return Gaussians(
-        means=cameras.unproject(log_depth.exp()).flatten(0, 2),
-        quats=(quats + torch.eye(4, device=outputs.device)[0]).flatten(0, 2),
-        log_scales=(log_scales + log_size[..., None]).clamp_max(MAX_LOG_SCALE).flatten(0, 2),
-        color_sh=color_sh,
-        opacity_sh=opacity_sh,
+        opacity_sh=(opacity + OPACITY_OFFSET * torch.eye(FIELDS[4], device=outputs.device)[0]).flatten(0, 2),
     )

@@ -1,7 +1,7 @@
 """The whole network, and its output as a stream of views."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +16,10 @@ from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.network import embedding, head, stereo, weights
+from mvp_nerfstudio.network import corrector, embedding, evidence, head, stereo, weights
 from mvp_nerfstudio.network.aggregation import Aggregation
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
-from mvp_nerfstudio.network.pyramid import Stage, merge_tokens
+from mvp_nerfstudio.network.pyramid import Stage, merge_tokens, run
 from mvp_nerfstudio.report import MVPError, console, progress
 
 Precision = Literal["auto", "float32"]
@@ -33,7 +33,7 @@ def default_device() -> torch.device:
 
 
 @contextmanager
-def _autocast(device: torch.device, precision: Precision) -> Iterator[None]:
+def autocast(device: torch.device, precision: Precision) -> Iterator[None]:
     if precision not in ("auto", "float32"):
         raise MVPError(f"precision must be 'auto' or 'float32', not {precision!r}")
     # Emulated bfloat16 is slower than float32.
@@ -61,7 +61,7 @@ class Prediction:
 
     network: "MVPNetwork"
     views: ViewSet
-    hint: Float[Tensor, "view 3 row column"] | None
+    hint: evidence.Hint | None
     stages: list[Tensor]
     to_world: Similarity | None
     precision: Precision
@@ -79,15 +79,18 @@ class Prediction:
     def decode(self, chunk: slice) -> Gaussians:
         network, views = self.network, self.views[chunk]
         features = [stage[chunk] for stage in self.stages]
-        with _autocast(network.device, self.precision):
-            fused = network.dpt_head(features) if network.config.aggregation else features[-1]
-        # Always in float32: a distance logit rounded to bfloat16 moves its Gaussian by a percent.
-        outputs = network.gaussian_decoder(fused.float())[:, : views.cameras.height, : views.cameras.width]
+        with autocast(network.device, self.precision):
+            fused = features[-1]
+            if network.config.aggregation:
+                fused = run(network.dpt_head, features, checkpointing=network.checkpointing)
         if self.hint is None:
+            # Always in float32: a distance logit rounded to bfloat16 moves its Gaussian by a percent.
+            outputs = network.gaussian_decoder(fused.float())[:, : views.cameras.height, : views.cameras.width]
             gaussians = head.to_gaussians(outputs, views.cameras)
         else:
-            hint = stereo.per_pixel(self.hint[chunk], views.cameras)
-            gaussians = head.correct_hint(outputs, views.cameras, views.images, hint)
+            with autocast(network.device, self.precision):
+                corrections = network.corrector(fused, self.hint[chunk])
+            gaussians = corrector.correct(corrections, self.hint[chunk], views)
         return gaussians if self.to_world is None else gaussians.moved(self.to_world)
 
 
@@ -98,9 +101,10 @@ class MVPNetwork(nn.Module):
         super().__init__()
         self.config = config
         self.origin: weights.Origin | None = None
+        # In training, whether the backward pass computes each block again in place of keeping its activations.
+        self.checkpointing = False
         first, second, third = config.widths
-        channels = embedding.CHANNELS + stereo.CHANNELS * config.stereo_hint
-        self.image_tokenizer = embedding.tokenizer(channels, config.patch_size, first)
+        self.image_tokenizer = embedding.tokenizer(embedding.CHANNELS, config.patch_size, first)
         self.register_token_init = nn.Parameter(0.02 * torch.randn(1, 1, config.registers, first))
         self.stage1, self.stage2, self.stage3 = (Stage(config, level) for level in range(3))
         self.merge_block1 = nn.Conv2d(first, second, 2, stride=2, groups=first)
@@ -109,20 +113,28 @@ class MVPNetwork(nn.Module):
         self.resize_block2 = nn.Linear(second, third)
         if config.aggregation:
             self.dpt_head = Aggregation(config)
-            self.gaussian_decoder = head.decoder(config.fusion_width, config.patch_size)
-        else:
-            self.gaussian_decoder = head.decoder(third, config.stride)
+        width, side = (config.fusion_width, config.patch_size) if config.aggregation else (third, config.stride)
         if config.stereo_hint:
-            nn.init.zeros_(self.gaussian_decoder.get_parameter("1.weight"))
+            self.hint_tokenizer = embedding.tokenizer(evidence.CUES, config.patch_size // 2, first)
+            self.corrector = corrector.Corrector(width, side)
+        else:
+            self.gaussian_decoder = head.decoder(width, side)
+
+    @classmethod
+    def of(
+        cls, config: NetworkConfig, tensors: Mapping[str, object], where: Path | str = "the checkpoint"
+    ) -> "MVPNetwork":
+        """A network that holds `tensors`. `where` names them in an error."""
+        with torch.device("meta"):
+            network = cls(config)
+        network.load_state_dict(weights.checked(tensors, network.state_dict(), where), assign=True)
+        return network
 
     @classmethod
     def from_pretrained(cls, source: str | Path = "auto", *, device: torch.device | str | None = None) -> "MVPNetwork":
         """Load "auto", "released", "packaged" or a file, onto the GPU if there is one."""
         origin = weights.locate(source)
-        config, tensors = weights.read(origin.path)
-        with torch.device("meta"):
-            network = cls(config)
-        network.load_state_dict(weights.checked(tensors, network.state_dict(), origin.path), assign=True)
+        network = cls.of(*weights.read(origin.path), origin.path)
         network.origin = origin
         return network.to(device or default_device()).eval()
 
@@ -133,6 +145,13 @@ class MVPNetwork(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.register_token_init.device
+
+    def background(self, views: ViewSet) -> Float[Tensor, "3"]:
+        """The colour that the network expects behind its Gaussians.
+
+        A hinted network is only ever used with a backdrop, for which the photos' mean colour stands in.
+        """
+        return views.images.mean((0, 2, 3)) if self.config.stereo_hint else views.images.new_full([3], head.BACKGROUND)
 
     def encode(self, views: ViewSet, *, precision: Precision = "auto", canonicalize: bool = True) -> Prediction:
         """Run the three stages. The prediction is in the frame of `views`."""
@@ -150,25 +169,30 @@ class MVPNetwork(nn.Module):
         ]
         first, second, tokens = (torch.cat(parts) for parts in zip(*early, strict=True))
         console.print(f"Attending to all {len(views)} views")
-        with _autocast(self.device, precision):
-            third = self.stage3.patch_map(self.stage3(tokens, padded), padded)
+        with autocast(self.device, precision):
+            third = self.stage3.patch_map(self.stage3(tokens, padded, self.checkpointing), padded)
         to_world = None if to_canonical is None else to_canonical.inverse()
         return Prediction(self, views, hint, [first, second, third], to_world, precision)
 
-    def _early_stages(self, views: ViewSet, hint: Tensor | None, padded: Cameras, precision: Precision) -> list[Tensor]:
+    def _early_stages(
+        self, views: ViewSet, hint: evidence.Hint | None, padded: Cameras, precision: Precision
+    ) -> list[Tensor]:
         """The patch maps of stages 1 and 2, and the tokens that enter stage 3."""
         border = (0, padded.width - views.cameras.width, 0, padded.height - views.cameras.height)
         pixels = embedding.pixel_channels(F.pad(views.images, border, mode="replicate"), padded)
-        if hint is not None:
-            pixels = torch.cat([pixels, F.pad(stereo.per_pixel(hint, views.cameras), (0, 0, *border))], dim=-1)
         maps = []
-        with _autocast(self.device, precision):
-            x = torch.cat([self.register_token_init[0].expand(len(views), -1, -1), self.image_tokenizer(pixels)], dim=1)
+        with autocast(self.device, precision):
+            x = self.image_tokenizer(pixels)
+            if hint is not None:
+                rows, columns = hint.cues.shape[2:]
+                cues = F.pad(hint.cues, (0, padded.width // 2 - columns, 0, padded.height // 2 - rows))
+                x = x + self.hint_tokenizer(cues.permute(0, 2, 3, 1).float())
+            x = torch.cat([self.register_token_init[0].expand(len(views), -1, -1), x], dim=1)
             for stage, resize, merge in (
                 (self.stage1, self.resize_block1, self.merge_block1),
                 (self.stage2, self.resize_block2, self.merge_block2),
             ):
-                x = stage(x, padded)
+                x = stage(x, padded, self.checkpointing)
                 patches = stage.patch_map(x, padded)
                 x = merge_tokens(x[:, : self.config.registers], patches, resize, merge)
                 maps.append(patches.to(x.dtype))

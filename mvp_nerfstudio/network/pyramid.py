@@ -1,14 +1,25 @@
 """The pyramid: stages whose attention widens while their token grids halve."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.network.attention import Block, Tokens
 from mvp_nerfstudio.network.config import HEAD_WIDTH, NetworkConfig
 from mvp_nerfstudio.network.positions import Encoding, PRoPE, Rotary
+
+
+def run(part: Callable[..., Tensor], *arguments: Any, checkpointing: bool) -> Tensor:
+    """Call `part`. With `checkpointing`, the backward pass calls it again in place of keeping its activations."""
+    if checkpointing and torch.is_grad_enabled():
+        return checkpoint(part, *arguments, use_reentrant=False)
+    return part(*arguments)
 
 
 class Stage(nn.ModuleList):
@@ -24,13 +35,14 @@ class Stage(nn.ModuleList):
         """How many of `views` consecutive views the odd blocks join."""
         return {"frame": 1, "group": self.config.group_size, "global": views}[self.config.scopes[self.level]]
 
-    def forward(self, x: Tokens, cameras: Cameras) -> Tokens:
+    def forward(self, x: Tokens, cameras: Cameras, checkpointing: bool = False) -> Tokens:
         grid, registers = self.grid(cameras), self.config.registers
         within = Rotary(grid, registers, HEAD_WIDTH, x.device) if self.level else Encoding()
         across = within if self.config.scopes[self.level] == "frame" else PRoPE(cameras, grid, registers)
         x = x.float()
         for index, block in enumerate(self):
-            x = block(x, across, self.span(len(x))) if index % 2 else block(x, within, 1)
+            encoding, span = (across, self.span(len(x))) if index % 2 else (within, 1)
+            x = run(block, x, encoding, span, checkpointing=checkpointing)
         return x
 
     def patch_map(self, x: Tokens, cameras: Cameras) -> Float[Tensor, "view row column width"]:

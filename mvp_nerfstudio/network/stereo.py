@@ -1,4 +1,4 @@
-"""The packaged preset's stereo hint: log depth, confidence and consistency, from the images and cameras alone.
+"""The packaged preset's stereo hint: each pixel's depth and how far to trust it, from the images and cameras alone.
 
 A coarse sweep over every plausible depth finds each view's range and its best neighbours. A fine sweep follows.
 Depths that no other view confirms are filled in from those around them. Lengths are in the canonical frame.
@@ -12,13 +12,13 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.filling import fill_inverse_depth
 from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.network import evidence
 from mvp_nerfstudio.network.sweep import sweep
 from mvp_nerfstudio.report import MVPError, console
 
-CHANNELS = 3
 COARSE_SIDE, COARSE_PLANES = 112, 128
 FINE_PLANES = 96
-MATCHED_NEIGHBOURS, CONFIRMING_NEIGHBOURS = 4, 8
+MATCHED_NEIGHBOURS, CONFIRMING_NEIGHBOURS, WITNESSES = 4, 8, 12
 # Triangulation angles in radians: smaller ones tell little about depth, larger ones match badly.
 NARROW, WIDE = 0.08, 0.5
 # Chance agreements come in specks: a depth is trusted only where this share of the patch around it agrees too.
@@ -31,9 +31,8 @@ MIN_SIDE = 8
 Maps = Float[Tensor, "view height width"]
 
 
-def _greys(views: ViewSet, cameras: Cameras) -> Maps:
-    size = cameras.height, cameras.width
-    return F.interpolate(views.images.mean(1, keepdim=True), size, mode="bilinear", antialias=True)[:, 0]
+def _shrunk(images: Float[Tensor, "view 3 _height _width"], cameras: Cameras) -> Float[Tensor, "view 3 height width"]:
+    return F.interpolate(images, (cameras.height, cameras.width), mode="bilinear", antialias=True)
 
 
 def _rank_neighbours(cameras: Cameras, points: Float[Tensor, "view point 3"]) -> Int[Tensor, "view neighbour"]:
@@ -48,7 +47,7 @@ def _rank_neighbours(cameras: Cameras, points: Float[Tensor, "view point 3"]) ->
         merit /= 1 + 4 * (depth.clamp_min(1e-6) / depth[view]).log() ** 2
         need, taken, chosen = torch.ones_like(own[:, 0]), torch.zeros_like(merit[:, 0]), []
         taken[view] = torch.inf
-        for _ in range(min(CONFIRMING_NEIGHBOURS, len(cameras) - 1)):
+        for _ in range(min(WITNESSES, len(cameras) - 1)):
             chosen.append((merit @ need - taken).argmax())
             taken[chosen[-1]] = torch.inf
             need = need * (1 - 0.5 * merit[chosen[-1]])
@@ -59,7 +58,7 @@ def _rank_neighbours(cameras: Cameras, points: Float[Tensor, "view point 3"]) ->
 def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: Float[Tensor, " view"]) -> tuple[Maps, Maps]:
     """Inverse depths averaged with the neighbours' that agree to about a plane, and how many do."""
     fused, counts = [], []
-    for view, others in enumerate(neighbours):
+    for view, others in enumerate(neighbours[:, :CONFIRMING_NEIGHBOURS]):
         own = inverse[view].flatten()
         found, depth = cameras[others].look_up(
             inverse[others], cameras[view].unproject(1 / inverse[view]).flatten(0, 1)
@@ -72,13 +71,11 @@ def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: Float
 
 
 def _depth_pass(
-    views: ViewSet, cameras: Cameras, neighbours: Tensor, far: Tensor, near: Tensor, planes: int
+    colors: Tensor, cameras: Cameras, neighbours: Tensor, far: Tensor, near: Tensor, planes: int
 ) -> tuple[Maps, Maps, Maps]:
     """Inverse depth, correlation and trust, between the inverse depths `far` and `near` of each view."""
     inverse_depths = torch.lerp(far[:, None], near[:, None], torch.linspace(0, 1, planes, device=far.device))
-    inverse, correlation = sweep(
-        _greys(views, cameras), cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths
-    ).unbind(1)
+    inverse, correlation = sweep(colors.mean(1), cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths).unbind(1)
     inverse, agreeing = _confirm(inverse.clamp_min(1 / MAX_DEPTH), cameras, neighbours, (near - far) / planes)
     # One agreement can be chance, so it counts only with a good match.
     trust = ((agreeing - 1 + (4 * correlation - 2).clamp(0, 1)) / 2).clamp(0, 1)
@@ -87,7 +84,7 @@ def _depth_pass(
 
 
 @torch.no_grad()
-def estimate(views: ViewSet) -> Float[Tensor, "view 3 row column"]:
+def estimate(views: ViewSet) -> evidence.Hint:
     """The hint at half the images' resolution."""
     if len(views) < 2 or min(views.images.shape[2:]) < MIN_SIDE:
         raise MVPError(f"The stereo hint needs at least 2 views of {MIN_SIDE}x{MIN_SIDE} pixels.")
@@ -101,19 +98,16 @@ def estimate(views: ViewSet) -> Float[Tensor, "view 3 row column"]:
     baselines = (fine.centres[neighbours[:, :MATCHED_NEIGHBOURS]] - fine.centres[:, None]).norm(dim=-1)
     near = 1 / baselines.median(1).values.clamp(0.02, 1)
     inverse, _, trust = _depth_pass(
-        views, coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES
+        _shrunk(views.images, coarse), coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES
     )
 
     filled = fill_inverse_depth(inverse, (2 * trust).clamp_max(1))
     far, near = filled.flatten(1).quantile(filled.new_tensor([TAIL, 1 - TAIL]), dim=1)
     depths = 1 / F.adaptive_avg_pool2d(filled, 8)
     neighbours = _rank_neighbours(fine, probe.unproject(depths).flatten(1, 2))
-    inverse, correlation, trust = _depth_pass(views, fine, neighbours, 0.8 * far, 1.2 * near, FINE_PLANES)
-    return torch.stack([-fill_inverse_depth(inverse, (2 * trust).clamp_max(1)).log(), correlation, trust], dim=1)
-
-
-def per_pixel(hint: Float[Tensor, "view 3 row column"], cameras: Cameras) -> Float[Tensor, "view height width 3"]:
-    size = cameras.height, cameras.width
-    smooth, nearest = F.interpolate(hint, size, mode="bilinear"), F.interpolate(hint, size, mode="nearest-exact")
-    # Interpolating across a depth edge would hang Gaussians in the air.
-    return torch.where((smooth[:, :1] - nearest[:, :1]).abs() < 0.01, smooth, nearest).permute(0, 2, 3, 1)
+    colors = _shrunk(views.images, fine)
+    inverse, correlation, trust = _depth_pass(colors, fine, neighbours, 0.8 * far, 1.2 * near, FINE_PLANES)
+    log_depth = -fill_inverse_depth(inverse, (2 * trust).clamp_max(1)).log()
+    return evidence.gather(
+        colors, fine, neighbours, log_depth, trust, torch.stack([correlation, -inverse.log()], dim=1)
+    )

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
 from mvp_nerfstudio.report import MVPError, console
 
@@ -102,7 +103,7 @@ def read(path: Path) -> tuple[NetworkConfig, Mapping[str, object]]:
     return PRESETS["paper"], tensors
 
 
-def checked(found: Mapping[str, object], expected: Mapping[str, Tensor], path: Path) -> dict[str, Tensor]:
+def checked(found: Mapping[str, object], expected: Mapping[str, Tensor], path: Path | str) -> dict[str, Tensor]:
     """Exactly the `expected` tensors, in float32. Others, such as a loss network's, are left out."""
     found = {re.sub(r"(^|(?<=\.))((module|_orig_mod)\.)+", "", str(name)): value for name, value in found.items()}
     tensors = {}
@@ -122,4 +123,5 @@ def write(path: Path, config: NetworkConfig, tensors: Mapping[str, Tensor]) -> N
     if path.suffix != ".safetensors":
         raise MVPError(f"Weights are saved as safetensors, so {path} must end in .safetensors.")
     metadata = {"mvp_format": str(FORMAT_VERSION), "mvp_config": json.dumps(asdict(config))}
-    safetensors.torch.save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path, metadata)
+    with replacing(path) as file:
+        file.write(safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()}, metadata))

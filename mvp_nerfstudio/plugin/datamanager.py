@@ -11,7 +11,7 @@ from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatama
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.plugin.dataset import PinholeDataset
+from mvp_nerfstudio.plugin.dataset import PinholeDataset, parsing
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console
 from mvp_nerfstudio.scene.selection import choose_views
@@ -36,14 +36,8 @@ class MVPDataManager(FullImageDatamanager):
     eval_dataset: PinholeDataset
 
     def __init__(self, config: MVPDataManagerConfig, **kwargs: Any) -> None:
-        try:
+        with parsing(config.data):
             super().__init__(config, **kwargs)
-        except (AssertionError, OSError, KeyError, ValueError, RuntimeError, IndexError) as error:
-            # These are the ways in which nerfstudio's parsers reject a capture.
-            raise MVPError(
-                f"{config.data} could not be read as a capture ({type(error).__name__}: {error}). It needs a "
-                "transforms.json as ns-process-data writes it, or another parser named at the end of the command."
-            ) from error
 
     def _dataset(self, outputs: Any) -> PinholeDataset:
         device = drawing_device(torch.device(self.device))

@@ -1,6 +1,9 @@
 """A parsed split as undistorted pinhole frames."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,14 +16,29 @@ from mvp_nerfstudio.plugin.cameras import from_host, to_host
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.scene.capture import Capture, Photo
 from mvp_nerfstudio.scene.lenses import Lens
-from mvp_nerfstudio.scene.photos import read_photo
+from mvp_nerfstudio.scene.photos import read_depth, read_photo
+
+
+@contextmanager
+def parsing(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (AssertionError, OSError, KeyError, ValueError, RuntimeError, IndexError) as error:
+        # These are the ways in which nerfstudio's parsers reject a capture.
+        raise MVPError(
+            f"{path} could not be read as a capture ({type(error).__name__}: {error}). It needs a "
+            "transforms.json as ns-process-data writes it, or another parser named at the end of the command."
+        ) from error
 
 
 class PinholeDataset(InputDataset):
     """`cameras` describe the images as they are returned, from the start. No image is read before it is asked for."""
 
-    def __init__(self, outputs: DataparserOutputs, resolution: int, device: torch.device) -> None:
+    def __init__(
+        self, outputs: DataparserOutputs, resolution: int, device: torch.device, *, with_depth: bool = False
+    ) -> None:
         super().__init__(outputs)
+        self._depth_paths = outputs.metadata.get("depth_filenames") if with_depth else None
         self._taken = [camera.within(resolution) for camera in from_host(outputs.cameras)]
         self._lenses = [self._lens(index) for index in range(len(self))]
         known: dict[Any, torch.Tensor] = {}
@@ -48,6 +66,9 @@ class PinholeDataset(InputDataset):
         background = (255,) * 3 if outputs.alpha_color is None else tuple((255 * outputs.alpha_color).int().tolist())
         mask_path = None if outputs.mask_filenames is None else outputs.mask_filenames[index]
         photo = read_photo(self.image_filenames[index], mask_path, camera.height, camera.width, background)
+        if self._depth_paths:
+            unit = outputs.metadata["depth_unit_scale_factor"] * outputs.dataparser_scale
+            photo = replace(photo, depth=unit * read_depth(self._depth_paths[index], camera.height, camera.width))
         return self._lenses[index].undistort(photo, camera, self.capture.cameras[index])
 
     def get_data(self, image_idx: int, image_type: str = "float32") -> dict[str, Any]:

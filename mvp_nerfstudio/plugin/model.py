@@ -21,7 +21,6 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.harmonics import dc_to_color
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.network.head import BACKGROUND
 from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.plugin.cameras import from_host
 from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
@@ -71,7 +70,8 @@ class MVPModel(SplatfactoModel):
     def predict(self, network: MVPNetwork, views: ViewSet, compactor: Compactor) -> None:
         self.near = compactor.near
         with torch.no_grad():
-            self.splat = compactor.compact(network.encode(views), views.cameras)
+            self.splat = compactor.compact(network.encode(views), views.cameras, network.background(views)).drawable()
+        self.config.sh_degree = self.splat.sh_degree
 
     def stored(self) -> dict[str, Any]:
         """What a checkpoint holds of the model."""
@@ -135,7 +135,7 @@ class MVPModel(SplatfactoModel):
             if obb_box is not None:
                 gaussians = gaussians[obb_box.within(gaussians.means)]
             rendering = self._draw(gaussians, camera)
-            rgb = rendering.over(background.to(rendering.planes)).clamp(0, 1).permute(1, 2, 0)
+            rgb = rendering.over(background).clamp(0, 1).permute(1, 2, 0)
             # Empty pixels lie behind everything, or they would hide the viewer's overlays.
             depth = torch.where(
                 rendering.accumulation > 0, rendering.depth, rendering.depth.max().clamp_min(1000 * self.near)
@@ -172,15 +172,17 @@ class RawModel(MVPModel):
     def populate_modules(self) -> None:
         super().populate_modules()
         self._gaussians: Splat | Gaussians = self.splat
+        self._background = self.background_color
 
     def _predict_raw(self, network: MVPNetwork, views: ViewSet) -> None:
+        self.config.sh_degree, self._background = self.splat.sh_degree, network.background(views)
         with torch.no_grad():
             self._views, self._gaussians = views, network(views).to(drawing_device(self.device))
 
     def predict(self, network: MVPNetwork, views: ViewSet, compactor: Compactor) -> None:
         self.near = compactor.near
         self._predict_raw(network, views)
-        compactor.psnr["prediction"] = compactor.check.psnr(self._gaussians, BACKGROUND)
+        compactor.psnr["prediction"] = compactor.check.psnr(self._gaussians, self._background)
 
     def stored(self) -> dict[str, Any]:
         cameras, images = self._views.cameras.to(torch.device("cpu")), (self._views.images * 255).round().byte().cpu()
@@ -192,11 +194,11 @@ class RawModel(MVPModel):
         if network.origin is None or network.origin.sha256 != weights["sha256"]:
             raise MVPError(f"The weights {weights['source']} have changed since this raw run. Run ns-train mvp again.")
         cameras = Cameras(views["intrinsics"], views["camera_to_world"], *views["images"].shape[2:])
-        self.near, self.config.sh_degree = stored["near"], self.splat.sh_degree
+        self.near = stored["near"]
         self._predict_raw(network, ViewSet(views["images"] / 255, cameras))
 
     def _shown(self) -> tuple[Splat | Gaussians, Float[Tensor, "3"]]:
-        return self._gaussians, torch.full([3], BACKGROUND)
+        return self._gaussians, self._background
 
     # The viewer evaluates every plain property, and only the exporter reads this one.
     @cached_property

@@ -47,23 +47,29 @@ class MVPPipeline(VanillaPipeline):
             self.model.warm_up()
 
     def predict(self) -> SpotCheck:
-        """Make the feed-forward result."""
+        """Make the feed-forward result with the configured weights."""
         network = MVPNetwork.from_pretrained(self.config.model.weights, device=self.device)
         assert network.origin is not None
+        weights = {"source": network.origin.source, "sha256": network.origin.sha256}
+        record, check = self.show(network)
+        self.record = {"weights": weights, **record}
+        return check
+
+    def show(self, network: MVPNetwork) -> tuple[dict[str, Any], SpotCheck]:
+        """Give the model the network's splat of the capture, and say how it was made."""
         dataset = self.datamanager.train_dataset
         defaults = default_settings(dataset.capture.device, network.config, len(dataset), dataset.capture.long_side)
         settings = defaults.overridden(**self.config.choices())
         inputs, views = self.datamanager.sample_view_set(settings, network.config.group_size)
         compactor = Compactor(dataset.capture, inputs, settings)
         self.model.predict(network, views, compactor)
-        self.record = {
-            "weights": {"source": network.origin.source, "sha256": network.origin.sha256},
+        record = {
             "settings": asdict(settings),
             "inputs": [str(dataset.image_filenames[index]) for index in inputs],
             "input_size": [views.cameras.width, views.cameras.height],
             "psnr": compactor.psnr,
         }
-        return compactor.check
+        return record, compactor.check
 
     def resume(self) -> SpotCheck:
         """The windows to score a loaded splat on."""
@@ -76,17 +82,20 @@ class MVPPipeline(VanillaPipeline):
     def stored(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "record": self.record, **self.model.stored()}
 
+    def restore(self, stored: dict[str, Any]) -> None:
+        self.record = stored["record"]
+        self.model.restore(stored, self.record["weights"])
+
     @exit_on_error()
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         try:
             if (version := loaded_state["format_version"]) > FORMAT_VERSION:
                 raise MVPError(f"This checkpoint is in format {version}. Upgrade mvp-nerfstudio to open it.")
-            self.record = loaded_state["record"]
-            self.model.restore(loaded_state, self.record["weights"])
+            self.restore(loaded_state)
         except (KeyError, TypeError, ValueError) as error:
             raise MVPError(
-                f"This checkpoint is damaged, or not of an mvp run with output={self.config.model.output} "
-                f"({type(error).__name__}: {error}). Run ns-train mvp again."
+                f"This checkpoint is damaged, or not of this method with output={self.config.model.output} "
+                f"({type(error).__name__}: {error}). Run ns-train again."
             ) from error
 
     @exit_on_error()

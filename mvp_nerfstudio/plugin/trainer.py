@@ -25,6 +25,8 @@ from mvp_nerfstudio.report import MVPError, console, exit_on_error, progress
 from mvp_nerfstudio.scene.refinement import Refinement
 from mvp_nerfstudio.scene.settings import check_choices, default_resolution
 
+Vis = Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"]
+
 LOOPBACK = "127.0.0.1"
 INTERRUPTED = 130
 
@@ -54,9 +56,7 @@ class MVPTrainerConfig(TrainerConfig):
         default_factory=lambda: ViewerConfig(websocket_host=LOOPBACK, max_num_display_images=64)
     )
     """Viewer configuration"""
-    vis: Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"] = (
-        "viewer"
-    )
+    vis: Vis = "viewer"
     """Which visualizer to use."""
     optimizers: dict[str, Any] = field(default_factory=dict)
     """Unused: refinement has its own optimiser."""
@@ -70,14 +70,20 @@ class MVPTrainerConfig(TrainerConfig):
     def print_to_terminal(self) -> None:
         """The run's summary says what matters, and config.yml holds the rest."""
 
-    @exit_on_error()
-    def save_config(self) -> None:
-        """Refuse what cannot run, and make the paths absolute so that later commands work from any folder."""
-        check_choices(self.pipeline.choices() | {"steps": self.max_num_iterations})
+    def _prepare(self) -> None:
+        """The part of `save_config` that is particular to the method."""
         if self.machine.num_devices * self.machine.num_machines != 1 or self.machine.device_type == "mps":
             raise MVPError("ns-train mvp runs on one CUDA device or on the CPU. Leave out the --machine options.")
         if self.pipeline.model.output == "raw" and self.max_num_iterations:
             raise MVPError("A raw run is never refined. Leave out --max-num-iterations.")
+
+    @exit_on_error()
+    def save_config(self) -> None:
+        """Refuse what cannot run, and make the paths absolute so that later commands work from any folder."""
+        check_choices(self.pipeline.choices() | {"steps": self.max_num_iterations})
+        self.output_dir: Path = self.output_dir.resolve()
+        self.set_experiment_name()
+        self._prepare()
         manager = self.pipeline.datamanager
         manager.data = Path(os.path.abspath(manager.data or manager.dataparser.data))
         manager.resolution = manager.resolution or default_resolution(
@@ -88,7 +94,6 @@ class MVPTrainerConfig(TrainerConfig):
             manager.dataparser.downscale_factor = 1
         if hasattr(manager.dataparser, "load_3D_points"):
             manager.dataparser.load_3D_points = False
-        self.output_dir: Path = self.output_dir.resolve()
         manager.run_dir = self.get_base_dir()
         # The viewer saves camera paths under `data` if that is set, and otherwise in the run.
         self.data = None
@@ -190,12 +195,14 @@ class MVPTrainer(Trainer):
                 self._train_complete_viewer()
 
     def save_checkpoint(self, step: int) -> None:
-        if not self.pipeline.record:
-            return
+        if self.pipeline.record:
+            self._write_checkpoint(step, self.pipeline.stored())
+
+    def _write_checkpoint(self, step: int, stored: dict[str, Any]) -> None:
         path = self.checkpoint_dir / f"step-{step:09d}.ckpt"
         # Any other file among the checkpoints stops nerfstudio from loading them.
         with replacing(path, scratch=self.base_dir) as file:
-            torch.save({"step": step, "pipeline": self.pipeline.stored(), "optimizers": {}, "scalers": {}}, file)
+            torch.save({"step": step, "pipeline": stored, "optimizers": {}, "scalers": {}}, file)
         if self.config.save_only_latest_checkpoint:
             for other in set(self.checkpoint_dir.glob("step-*.ckpt")) - {path}:
                 other.unlink()

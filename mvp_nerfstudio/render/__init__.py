@@ -32,7 +32,7 @@ class Rendering:
 
     def over(self, background: Float[Tensor, "3"] | float) -> Float[Tensor, "3 height width"]:
         """The picture on a plain background. Colours may exceed 1."""
-        behind = background[:, None, None] if isinstance(background, Tensor) else background
+        behind = background.to(self.planes)[:, None, None] if isinstance(background, Tensor) else background
         return self.planes[:3] + (1 - self.accumulation) * behind
 
 

@@ -21,6 +21,8 @@ class Photo:
     pixels: UInt8[Tensor, "3 height width"]
     mask: Bool[Tensor, "height width"] | None = None
     """True where the photo counts."""
+    depth: Float[Tensor, "height width"] | None = None
+    """z-depth in the poses' units, and 0 where it is unknown. Only the network's training reads it."""
 
     @staticmethod
     def of(image: Float[Tensor, "3 height width"]) -> "Photo":
@@ -35,12 +37,22 @@ class Photo:
         """The mask as ones and zeros."""
         return torch.ones_like(self.pixels[0]).float() if self.mask is None else self.mask.float()
 
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Photo":
+        mask, depth = (None if each is None else function(each) for each in (self.mask, self.depth))
+        return Photo(function(self.pixels), mask, depth)
+
+    def window(self, top: int, left: int, height: int, width: int) -> "Photo":
+        return self.map(lambda planes: planes[..., top : top + height, left : left + width])
+
     def resized(self, height: int, width: int) -> "Photo":
         if self.pixels.shape[1:] == (height, width):
             return self
         pixels = F.interpolate(self.pixels[None].float(), (height, width), mode="bicubic", antialias=True)[0]
         mask = None if self.mask is None else F.adaptive_avg_pool2d(self.mask[None].float(), (height, width))[0] > 0.99
-        return Photo(pixels.round().clamp(0, 255).byte(), mask)
+        depth = self.depth
+        if depth is not None:
+            depth = F.interpolate(depth[None, None], (height, width), mode="nearest-exact")[0, 0]
+        return Photo(pixels.round().clamp(0, 255).byte(), mask, depth)
 
 
 class Capture:
@@ -68,10 +80,7 @@ class Capture:
         camera = self.cameras[index]
         if (height, width) != (camera.height, camera.width):
             return self._photo(index, camera.height, camera.width).resized(height, width)
-        photo = self._load(index)
-        return Photo(
-            photo.pixels.to(self.device).contiguous(), None if photo.mask is None else photo.mask.to(self.device)
-        )
+        return self._load(index).map(lambda planes: planes.to(self.device).contiguous())
 
     def frame(self, index: int, long_side: int) -> tuple[Cameras, Photo]:
         """A frame, no larger than `long_side`."""
@@ -88,5 +97,5 @@ class Capture:
             rows, columns = round(camera.height * factor), round(camera.width * factor)
             top, left = (rows - height) // 2, (columns - width) // 2
             cameras.append(camera.resized(rows, columns).window(top, left, height, width))
-            images.append(self._photo(index, rows, columns).image[:, top : top + height, left : left + width])
+            images.append(self._photo(index, rows, columns).window(top, left, height, width).image)
         return ViewSet(torch.stack(images), stack(cameras).to(self.device))

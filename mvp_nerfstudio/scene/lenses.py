@@ -57,9 +57,9 @@ class Lens:
         places = F.affine_grid(torch.eye(2, 3)[None], [1, 1, camera.height, camera.width], align_corners=False)
         source = self._source(camera, pinhole.intrinsics[0] / camera.intrinsics[0], places)
 
-        def sample(planes: Tensor) -> Tensor:
-            return F.grid_sample(planes[None].float(), source, padding_mode="border", align_corners=False)[0]
+        def sample(planes: Tensor, mode: str = "bilinear") -> Tensor:
+            return F.grid_sample(planes[None].float(), source, mode, padding_mode="border", align_corners=False)[0]
 
-        return Photo(
-            sample(photo.pixels).round().byte(), None if photo.mask is None else sample(photo.mask[None])[0] > 0.99
-        )
+        mask = None if photo.mask is None else sample(photo.mask[None])[0] > 0.99
+        depth = None if photo.depth is None else sample(photo.depth[None], "nearest")[0]
+        return Photo(sample(photo.pixels).round().byte(), mask, depth)

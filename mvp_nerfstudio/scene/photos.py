@@ -1,10 +1,13 @@
-"""Reading photos and masks from files."""
+"""Reading photos, masks and depth maps from files."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from jaxtyping import Float
 from PIL import Image, ImageOps
+from torch import Tensor
 
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.scene.capture import Photo
@@ -45,3 +48,13 @@ def read_photo(path: Path, mask_path: Path | None, height: int, width: int, back
         return Photo(pixels)
     mask = torch.from_numpy(_read(mask_path, height, width, "L", (0, 0, 0)))
     return Photo(pixels, mask > mask.max() // 2)
+
+
+def read_depth(path: Path, height: int, width: int) -> Float[Tensor, "height width"]:
+    """A one-channel image or a .npy file, in its own unit. Whatever is not a positive number becomes 0."""
+    try:
+        values = np.load(path) if path.suffix == ".npy" else np.array(Image.open(path))
+        depth = torch.from_numpy(values.astype(np.float32)).reshape(1, 1, *values.shape[:2])
+    except (OSError, ValueError, RuntimeError, EOFError) as error:
+        raise MVPError(f"{path} could not be read as a depth map of one channel ({error}).") from error
+    return F.interpolate(depth, (height, width), mode="nearest-exact")[0, 0].nan_to_num(0, 0, 0).clamp_min(0)

@@ -13,6 +13,7 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.network.head import BACKGROUND
 from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.render import NEAR_PLANE, drawing_device
 from mvp_nerfstudio.report import MVPError, console, progress
@@ -54,7 +55,10 @@ class Compactor:
             yield gaussians
 
     @torch.no_grad()
-    def compact(self, stream: Iterable[Gaussians], cameras: Cameras) -> Splat:
+    def compact(
+        self, stream: Iterable[Gaussians], cameras: Cameras, background: Float[Tensor, "3"] | float = BACKGROUND
+    ) -> Splat:
+        """`background` is what the network expects behind its Gaussians."""
         capture, settings = self.capture, self.settings
         views = self._unmasked(progress(stream, "Predicting Gaussians", len(cameras)))
         survivors = compaction.cull(self.check.watch(views), cameras, settings.max_gaussians)
@@ -62,7 +66,7 @@ class Compactor:
             raise MVPError(
                 "The network predicted nothing visible. Check the weights, the masks and that the poses fit the photos."
             )
-        self.psnr["prediction"] = self.check.raw_psnr()
+        self.psnr["prediction"] = self.check.raw_psnr(background)
         frames = [capture.frame(index, BACKDROP_RESOLUTION) for index in cover(capture.poses, BACKDROP_FRAMES)]
         for factor in BUDGET_FACTORS:
             budget = factor * settings.max_gaussians
@@ -134,7 +138,7 @@ def reconstruct(
     inputs = choose_views(capture.poses, settings.num_views, network.config.group_size)
     compactor, views = Compactor(capture, inputs, settings), capture.view_set(inputs, settings.input_resolution)
     with torch.no_grad():
-        splat = compactor.compact(network.encode(views), views.cameras)
+        splat = compactor.compact(network.encode(views), views.cameras, network.background(views))
     refinement = Refinement(splat, capture, settings.steps, compactor.near, seed)
     for _ in progress(range(settings.steps), "Refining", settings.steps):
         refinement.step()

@@ -61,5 +61,8 @@ def default_settings(device: torch.device, network: NetworkConfig, frames: int, 
         views, inputs, budget, sh_degree, steps = 48, 480, 150_000, 2, 1600
     else:
         views, inputs, budget, sh_degree, steps = 48, 480, 200_000 if frames >= MANY_FRAMES else 150_000, 2, 2200
+    if not network.stereo_hint:
+        # Without a hint to lean on, a network knows only the sizes that it was trained at.
+        views, inputs = min(views, network.trained_views), min(inputs, network.trained_side)
     steps = min(steps, max(MIN_STEPS, steps * frames // MANY_FRAMES))
     return Settings(views, inputs, default_resolution(device), budget, sh_degree, steps)

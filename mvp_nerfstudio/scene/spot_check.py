@@ -11,7 +11,6 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
-from mvp_nerfstudio.network.head import BACKGROUND
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.scene.capture import Capture
 from mvp_nerfstudio.scene.metrics import psnr
@@ -54,14 +53,14 @@ class SpotCheck:
                 kept.append(_reaching(gaussians, camera))
             yield gaussians
 
-    def raw_psnr(self) -> float:
+    def raw_psnr(self, background: Tensor | float) -> float:
         """The score of the stream that was watched, which is then let go."""
-        return self._score((Splat.cat(self._raw.pop(0)) for _ in self._windows), BACKGROUND)
+        return self._score((Splat.cat(self._raw.pop(0)) for _ in self._windows), background)
 
-    def psnr(self, gaussians: Splat | Gaussians, background: float = 0.0) -> float:
+    def psnr(self, gaussians: Splat | Gaussians, background: Tensor | float = 0.0) -> float:
         return self._score([gaussians] * len(self._windows), background)
 
-    def _score(self, splats: Iterable[Splat | Gaussians], background: float) -> float:
+    def _score(self, splats: Iterable[Splat | Gaussians], background: Tensor | float) -> float:
         scores = [
             psnr(render(splat, camera, self._near).over(background), image, counted)
             for splat, (camera, image, counted) in zip(splats, self._windows, strict=True)

@@ -1,0 +1,98 @@
+"""The Pipeline of `mvp-network`. Its DataManager samples view sets, and its Model shows one capture's splat."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import tyro
+
+from mvp_nerfstudio.network.config import NetworkConfig
+from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.plugin.datamanager import MVPDataManager, MVPDataManagerConfig
+from mvp_nerfstudio.plugin.model import MVPModelConfig
+from mvp_nerfstudio.plugin.pipeline import FORMAT_VERSION, MVPPipeline, MVPPipelineConfig
+from mvp_nerfstudio.plugin.scenes import Opener, find_scenes
+from mvp_nerfstudio.training.recipes import Recipe
+from mvp_nerfstudio.training.sampling import Captures, Example, Procedural, Source
+
+PROCEDURAL = Path("procedural")
+SCRATCH = "scratch"
+MAX_WORKERS = 8
+# Photos are read this much larger than the recipe's size, so that one of another shape still covers it.
+SPARE_RESOLUTION = 1.4
+
+
+@dataclass
+class NetworkDataManagerConfig(MVPDataManagerConfig):
+    _target: type = field(default_factory=lambda: NetworkDataManager)
+    eval_data: Path | None = None
+    """Other scenes to score, given as --data is. None scores the held-out frames of the training scenes."""
+    workers: int | None = None
+    """Processes that prepare view sets, for each device. None suits the device and the data."""
+    # What --data named. `data` itself becomes the one capture that the viewer, ns-eval and ns-export show.
+    scenes: tyro.conf.Suppress[Path | None] = None
+
+
+class NetworkDataManager(MVPDataManager):
+    config: NetworkDataManagerConfig
+
+    def _source(self, path: Path, recipe: Recipe) -> Source:
+        if path == PROCEDURAL:
+            # A worker process cannot share its parent's GPU.
+            return Procedural(torch.device("cpu" if self.config.workers else self.device))
+        resolution = math.ceil(SPARE_RESOLUTION * recipe.image_size[0] / recipe.min_zoom)
+        return Captures(find_scenes(path), Opener(self.dataparser_config, resolution))
+
+    def view_sets(self, recipe: Recipe) -> tuple[Source, int]:
+        """Where the training view sets come from, and how many workers make them."""
+        assert self.config.scenes is not None
+        source, workers = self._source(self.config.scenes, recipe), self.config.workers
+        if workers is None:
+            # One capture soon sits in memory, and procedural scenes take a small part of a step.
+            many = isinstance(source, Captures) and len(source.paths) > 1
+            workers = many * max(1, min(MAX_WORKERS, (os.cpu_count() or 1) // 2))
+        return source, workers
+
+    def held_out(self, source: Source, recipe: Recipe) -> list[Example]:
+        return (self._source(self.config.eval_data, recipe) if self.config.eval_data else source).held_out(recipe)
+
+
+@dataclass
+class NetworkModelConfig(MVPModelConfig):
+    weights: str = SCRATCH
+    """What training starts from: scratch, auto, released, packaged or a file's path."""
+
+
+@dataclass
+class NetworkPipelineConfig(MVPPipelineConfig):
+    _target: type = field(default_factory=lambda: NetworkPipeline)
+    datamanager: NetworkDataManagerConfig = field(default_factory=NetworkDataManagerConfig)
+    """The scenes to train on. Its view count and resolutions are those of the splat that the run shows."""
+    model: NetworkModelConfig = field(default_factory=NetworkModelConfig)
+    """The weights to start from, and the splat that the run shows."""
+
+
+class NetworkPipeline(MVPPipeline):
+    """A checkpoint holds the state of training. Opening it predicts the splat, with the averaged weights."""
+
+    config: NetworkPipelineConfig
+    datamanager: NetworkDataManager
+
+    def __init__(self, config: NetworkPipelineConfig, **kwargs: Any) -> None:
+        # The training loop shares the network between processes. nerfstudio would share the Model, which has no weights.
+        super().__init__(config, **kwargs | {"world_size": 1})
+        self.loaded: dict[str, Any] | None = None
+
+    @staticmethod
+    def stored_training(state: dict[str, Any]) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "training": state}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        state = stored["training"]
+        if self.test_mode == "val":
+            self.loaded = state
+        else:
+            self.show(MVPNetwork.of(NetworkConfig(**state["config"]), state["average"]).to(self.device))

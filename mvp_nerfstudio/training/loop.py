@@ -1,0 +1,180 @@
+"""The training loop: AdamW, a moving average of the weights, and any number of processes."""
+
+import copy
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from random import Random
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from mvp_nerfstudio.network.config import NetworkConfig
+from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.report import MVPError, quiet
+from mvp_nerfstudio.scene.metrics import psnr
+from mvp_nerfstudio.training import losses
+from mvp_nerfstudio.training.perceptual import PerceptualLoss
+from mvp_nerfstudio.training.recipes import Recipe
+from mvp_nerfstudio.training.sampling import Example, Source, examples
+
+EARLY_STAGES = ("image_tokenizer", "hint_tokenizer", "register", "stage1", "stage2", "merge_block", "resize_block")
+# So many skipped steps in a row are no accident.
+MAX_SKIPPED_IN_A_ROW = 50
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and SIGTERM wait until the block ends."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    kinds = signal.SIGINT, signal.SIGTERM
+    handlers = [signal.signal(kind, lambda kind, _: caught.append(kind)) for kind in kinds]
+    try:
+        yield
+    finally:
+        for kind, handler in zip(kinds, handlers, strict=True):
+            signal.signal(kind, handler)
+    if caught:
+        signal.raise_signal(caught[0])
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    psnr: float
+    """The mean over all targets, of the network's raw output."""
+    pictures: list[Float[Tensor, "3 _height _width"]]
+    """Each view set's middle target: the photo, and beside it the rendering."""
+
+
+class Training:
+    """Trains `network` in place. In a process group, the processes share out each batch."""
+
+    def __init__(self, network: MVPNetwork, recipe: Recipe, seed: int = 0) -> None:
+        self.network, self.recipe, self.seed = network.train(), recipe, seed
+        self.done = self.skipped = self._skipped_in_a_row = 0
+        self.rank, self.processes = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        if recipe.batch_size % self.processes:
+            raise MVPError(
+                f"The recipe's batch_size of {recipe.batch_size} must be a multiple of the {self.processes} devices."
+            )
+        network.config = replace(
+            network.config, trained_views=max(recipe.input_views), trained_side=recipe.image_size[0]
+        )
+        for name, parameter in network.named_parameters():
+            parameter.requires_grad_(not (recipe.freeze_early_stages and name.startswith(EARLY_STAGES)))
+        self._shared = DistributedDataParallel(network) if self.processes > 1 else None
+        self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        network.checkpointing = recipe.checkpointing
+        self._trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [each for each in self._trained if each.ndim > 1], "weight_decay": recipe.weight_decay},
+            {"params": [each for each in self._trained if each.ndim == 1], "weight_decay": 0},
+        ]
+        self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
+        self._perceptual = None
+        if recipe.perceptual != "none" and recipe.perceptual_weight:
+            self._perceptual = PerceptualLoss(recipe.perceptual).to(network.device)
+
+    def run(self, source: Source, workers: int = 0) -> Iterator[dict[str, float]]:
+        """Take the steps that are left, yielding each one's losses."""
+        recipe = self.recipe
+        numbers = range(self.done * recipe.batch_size + self.rank, recipe.steps * recipe.batch_size, self.processes)
+        stream = zip(numbers, examples(source, recipe, self.seed, numbers, workers), strict=True)
+        while self.done < recipe.steps:
+            terms = self.accumulate(islice(stream, recipe.batch_size // self.processes))
+            yield self._update(terms)
+
+    def accumulate(self, share: Iterator[tuple[int, Example]]) -> Float[Tensor, " term"]:
+        """Leave the whole batch's mean gradient in the network, given this process's numbered view sets."""
+        network, shared, count = self.network, self._shared, self.recipe.batch_size // self.processes
+        network.zero_grad()
+        terms = torch.zeros(len(losses.TERMS), device=network.device)
+        for place, (number, example) in enumerate(share, start=1):
+            example = example.to(network.device)
+            random = torch.Generator(network.device).manual_seed(Random(f"loss {self.seed} {number}").getrandbits(63))
+            with quiet(), shared.no_sync() if shared and place < count else nullcontext():
+                gaussians = (shared or network)(example.inputs, precision=self.recipe.precision, canonicalize=False)
+                background = network.background(example.inputs)
+                terms += losses.backward(gaussians, example, background, self.recipe, self._perceptual, random)
+        if count > 1:
+            torch._foreach_div_([each.grad for each in self._trained if each.grad is not None], count)
+        if shared:
+            dist.all_reduce(terms)
+        return terms / self.recipe.batch_size
+
+    def _update(self, terms: Float[Tensor, " term"]) -> dict[str, float]:
+        recipe, rate = self.recipe, self.recipe.rate(self.done)
+        norm = nn.utils.clip_grad_norm_(self._trained, recipe.max_gradient_norm or torch.inf, foreach=True)
+        values = torch.cat([terms, norm[None]])
+        # Both are the same in every process, so all skip together.
+        finite = bool(values.isfinite().all())
+        with uninterrupted(), torch.no_grad():
+            if finite:
+                for group in self._adam.param_groups:
+                    group["lr"] = rate
+                self._adam.step()
+                # Early on the average is shorter, or it would still be mostly the initial weights.
+                weight = 1 - min(recipe.ema_decay, (1 + self.done) / (10 + self.done))
+                torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), weight)
+            self.done += 1
+            self.skipped += not finite
+        self._skipped_in_a_row = 0 if finite else self._skipped_in_a_row + 1
+        if self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
+            raise MVPError(
+                f"The last {MAX_SKIPPED_IN_A_ROW} steps were not finite. Go on from an earlier checkpoint at a lower rate."
+            )
+        report = dict(zip((*losses.TERMS, "gradient_norm"), values.tolist(), strict=True)) if finite else {}
+        return report | {"learning_rate": rate, "skipped": self.skipped}
+
+    @torch.no_grad()
+    def evaluate(self, held_out: Sequence[Example]) -> Evaluation:
+        """Score the averaged weights."""
+        scores, pictures = [], []
+        for example in held_out:
+            example = example.to(self.average.device)
+            with quiet():
+                gaussians = self.average(example.inputs, precision=self.recipe.precision, canonicalize=False)
+            images = losses.draw_targets(gaussians, example, slice(None), self.average.background(example.inputs))
+            photos, counted = example.targets.images, example.counted
+            scores += [psnr(images[i], photos[i], None if counted is None else counted[i]) for i in range(len(images))]
+            pictures.append(torch.cat([photos, images.clamp(0, 1)], dim=3)[len(images) // 2].cpu())
+        return Evaluation(sum(scores) / len(scores), pictures)
+
+    def stored(self) -> dict[str, Any]:
+        """Tensors and plain values, from which `resumed` goes on."""
+        return {
+            "config": asdict(self.network.config),
+            "recipe": asdict(self.recipe),
+            "seed": self.seed,
+            "done": self.done,
+            "skipped": self.skipped,
+            "weights": self.network.state_dict(),
+            "average": self.average.state_dict(),
+            "adam": {
+                name: self._adam.state[each]
+                for name, each in self.network.named_parameters()
+                if each in self._adam.state
+            },
+        }
+
+    @staticmethod
+    def resumed(stored: dict[str, Any], device: torch.device, recipe: Recipe | None = None) -> "Training":
+        """Where a stored run stood, with its own recipe unless another is given."""
+        network = MVPNetwork.of(NetworkConfig(**stored["config"]), stored["weights"]).to(device)
+        training = Training(network, recipe or Recipe(**stored["recipe"]), stored["seed"])
+        training.done, training.skipped = stored["done"], stored["skipped"]
+        training.average.load_state_dict(stored["average"])
+        for name, state in stored["adam"].items():
+            if (parameter := network.get_parameter(name)).requires_grad:
+                training._adam.state[parameter] = {key: value.to(device, copy=True) for key, value in state.items()}
+        return training

@@ -1,0 +1,81 @@
+"""Camera paths: orbits, hand-held video, scattered photos and a drone's survey."""
+
+import math
+from random import Random
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.training.procedural.materials import log_uniform
+
+Walk = Literal["orbit", "video", "scattered", "survey"]
+Points = Float[Tensor, "frame 3"]
+
+
+def looking(centres: Points, subjects: Points, up: Points, focal: float, height: int, width: int) -> Cameras:
+    """`focal` is in long sides of the image."""
+    forward = F.normalize(subjects - centres, dim=1)
+    right = F.normalize(torch.linalg.cross(forward, up), dim=1)
+    poses = torch.eye(4).repeat(len(centres), 1, 1)
+    poses[:, :3] = torch.stack([right, torch.linalg.cross(forward, right), forward, centres], dim=-1)
+    focal *= max(height, width)
+    return Cameras(torch.tensor([focal, focal, width / 2, height / 2]).repeat(len(centres), 1), poses, height, width)
+
+
+def orbit(frames: int, height: int, width: int, degrees: float = 360) -> Cameras:
+    """An even walk around the origin, rising and falling."""
+    bearing = torch.arange(frames) * math.radians(degrees) / frames
+    centres = torch.stack([3.3 * bearing.cos(), 3.3 * bearing.sin(), 1.7 + 0.35 * torch.sin(3 * bearing)], dim=1)
+    return looking(centres, torch.tensor([[0, 0, 0.35]]), torch.tensor([[0.0, 0, 1]]), 0.85, height, width)
+
+
+def jitter(random: Random, *shape: int) -> Tensor:
+    """Independent normal values."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(random.getrandbits(63)))
+
+
+def _drift(random: Random, frames: int, channels: int) -> Float[Tensor, "frame channel"]:
+    """Values of about unit size that change smoothly from frame to frame."""
+    knots = jitter(random, 1, channels, 1, 2 + frames // 6)
+    return F.interpolate(knots, (1, frames), mode="bicubic", align_corners=True)[0, :, 0].T
+
+
+def _survey(random: Random, frames: int, focal: float, height: int, width: int) -> Cameras:
+    per_line, index = random.randint(max(2, round(frames**0.5)), max(2, frames // 2)), torch.arange(frames)
+    line = index // per_line
+    along = torch.where(line % 2 == 0, index % per_line, per_line - 1 - index % per_line)
+    step = 3 / focal * random.uniform(0.1, 0.24)
+    centres = torch.stack([along * step, line * step * random.uniform(1, 1.8), torch.zeros(frames)], dim=1)
+    centres += 0.05 * jitter(random, frames, 3) - centres.mean(0)
+    up = F.pad(jitter(random, 1, 2), (0, 1)) * (1 - 2 * (line[:, None] % 2))
+    return looking(
+        centres + torch.tensor([0, 0, 3]), centres + 0.04 * jitter(random, frames, 3), up, focal, height, width
+    )
+
+
+def random_walk(walk: Walk, random: Random, frames: int, height: int, width: int) -> Cameras:
+    """With a lens of its own. Frames are in the order in which they were taken."""
+    focal = log_uniform(random, 0.55, 1.7)
+    if walk == "survey":
+        return _survey(random, frames, focal, height, width)
+    # Radians of bearing a frame; then the spread of elevation, of log distance and of the point looked at.
+    step, rise, zoom, wander = {
+        "orbit": (log_uniform(random, 0.06, 0.4), 0.12, 0.08, 0.12),
+        "video": (log_uniform(random, 0.025, 0.16), 0.14, random.uniform(0.05, 0.35), random.uniform(0.1, 0.6)),
+        "scattered": (log_uniform(random, 0.04, 0.2), 0.17, random.uniform(0.1, 0.4), random.uniform(0.1, 0.4)),
+    }[walk]
+    shake = {"orbit": 0.3, "video": 0.05, "scattered": 0.8}[walk]
+    offsets = _drift(random, frames, 9) + shake * jitter(random, frames, 9)
+    bearing = random.uniform(0, math.tau) + random.choice([-step, step]) * (torch.arange(frames) + offsets[:, 0])
+    elevation = (random.uniform(0.15, 1.0) + rise * offsets[:, 1]).clamp(0.03, 1.4)
+    distance = 3.2 * focal**0.5 * (zoom * offsets[:, 2]).clamp(-0.8, 0.5).exp()
+    outward = torch.stack([bearing.cos() * elevation.cos(), bearing.sin() * elevation.cos(), elevation.sin()], dim=1)
+    middle = torch.tensor([0, 0, random.uniform(0.3, 0.8)])
+    up = torch.tensor([0, 0, 1]) + 0.06 * offsets[:, 6:] * (1 - outward[:, 2:])
+    cameras = looking(middle + distance[:, None] * outward, middle + wander * offsets[:, 3:6], up, focal, height, width)
+    cameras.intrinsics[:, 2:] += 0.015 * max(height, width) * jitter(random, 2)
+    return cameras

@@ -1,0 +1,194 @@
+"""View sets to learn from. Each depends on the seed and its number alone, so a run can resume or be shared out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from random import Random
+from typing import Protocol
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame, stack
+from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.scene.capture import Capture
+from mvp_nerfstudio.training.procedural.shoots import shoot
+from mvp_nerfstudio.training.recipes import Recipe
+
+Maps = Float[Tensor, "view height width"]
+
+PORTRAIT_SHARE = 0.25
+HELD_OUT_SCENES, HELD_OUT_TARGETS = 8, 16
+
+
+@dataclass(frozen=True)
+class Example:
+    """Inputs and targets, in the inputs' canonical frame."""
+
+    inputs: ViewSet
+    targets: ViewSet
+    counted: Maps | None
+    """1 where a target counts. None is everywhere."""
+    depth: Maps | None
+    """The inputs' z-depth, and 0 where it is unknown."""
+
+    @staticmethod
+    def of(inputs: ViewSet, targets: ViewSet, counted: Maps | None = None, depth: Maps | None = None) -> "Example":
+        """From views in any frame."""
+        change = canonical_frame(inputs.cameras.camera_to_world)
+        moved = (replace(views, cameras=views.cameras.moved(change).to(torch.float32)) for views in (inputs, targets))
+        return Example(next(moved), next(moved), counted, None if depth is None else depth * change.scale)
+
+    def to(self, device: torch.device) -> "Example":
+        counted, depth = (None if maps is None else maps.to(device) for maps in (self.counted, self.depth))
+        return Example(self.inputs.to(device), self.targets.to(device), counted, depth)
+
+
+class Source(Protocol):
+    def sample(self, recipe: Recipe, seed: int, number: int) -> Example:
+        """The run's view set with that number."""
+
+    def held_out(self, recipe: Recipe) -> list[Example]:
+        """View sets whose targets no `sample` shows."""
+
+
+def _counts(recipe: Recipe, seed: int, number: int) -> tuple[int, int]:
+    """Inputs and targets. They are the same throughout a step, so that no device waits for another."""
+    choice = Random(f"counts {seed} {number // recipe.batch_size}").randrange(len(recipe.input_views))
+    return recipe.input_views[choice], recipe.target_views[choice % len(recipe.target_views)]
+
+
+@dataclass(frozen=True)
+class Procedural:
+    """A new scene for each view set. Its walk stands in for the window, and its lens for the zoom."""
+
+    device: torch.device
+
+    def _example(self, recipe: Recipe, random: Random, inputs: int, targets: int) -> Example:
+        height, width = sorted(recipe.image_size, reverse=random.random() < PORTRAIT_SHARE)
+        views, depth = shoot(random, inputs + targets, height, width, self.device)
+        between = sorted(random.sample(range(1, len(views) - 1), targets))
+        given = sorted(set(range(len(views))) - set(between), reverse=random.random() < recipe.reversal)
+        return Example.of(views[given], views[between], depth=depth[given])
+
+    def sample(self, recipe: Recipe, seed: int, number: int) -> Example:
+        return self._example(recipe, Random(f"scene {seed} {number}"), *_counts(recipe, seed, number))
+
+    def held_out(self, recipe: Recipe) -> list[Example]:
+        return [
+            self._example(recipe, Random(f"held out {scene}"), *_counts(recipe, 0, scene * recipe.batch_size))
+            for scene in range(HELD_OUT_SCENES)
+        ]
+
+
+def choose_frames(
+    recipe: Recipe, random: Random, frames: int, inputs: int, targets: int
+) -> tuple[list[int], list[int]]:
+    """Inputs spread over a window, and targets among its other frames. A short capture gives what it has."""
+    length = min(frames, max(random.randint(*recipe.window), inputs + 1)) if any(recipe.window) else frames
+    start, inputs = random.randint(0, frames - length), max(2, min(inputs, length - 1))
+    if recipe.even_inputs:
+        given = [start + round(view * (length - 1) / (inputs - 1)) for view in range(inputs)]
+    else:
+        given = [
+            start + random.randrange(view * length // inputs, (view + 1) * length // inputs) for view in range(inputs)
+        ]
+    others = sorted(set(range(start, start + length)) - set(given)) or given
+    return given[:: -1 if random.random() < recipe.reversal else 1], random.sample(others, min(targets, len(others)))
+
+
+def _framed(
+    capture: Capture, frames: Sequence[int], height: int, width: int, zoom: float
+) -> tuple[ViewSet, Maps | None, Maps | None]:
+    """The middle of each frame at the given size, with its mask and its depth."""
+    cameras: list[Cameras] = []
+    images, counted, depths = [], [], []
+    for frame in frames:
+        camera, photo = capture.frame(frame, capture.long_side)
+        factor = zoom * min(camera.height / height, camera.width / width)
+        rows, columns = round(height * factor), round(width * factor)
+        top, left = (camera.height - rows) // 2, (camera.width - columns) // 2
+        photo = photo.window(top, left, rows, columns).resized(height, width)
+        cameras.append(camera.window(top, left, rows, columns).resized(height, width))
+        images.append(photo.image)
+        counted.append(photo.counted)
+        depths.append(torch.zeros_like(counted[-1]) if photo.depth is None else photo.depth * counted[-1])
+    masks, depth = torch.stack(counted), torch.stack(depths)
+    return ViewSet(torch.stack(images), stack(cameras)), None if masks.all() else masks, depth if depth.any() else None
+
+
+class Captures:
+    """Captures that are opened as they come up, each once an epoch. `opener` gives training and held-out frames."""
+
+    def __init__(self, paths: Sequence[Path], opener: Callable[[Path], tuple[Capture, Capture | None]]) -> None:
+        self.paths, self._opener = list(paths), opener
+        self._last: dict[Path, tuple[Capture, Capture | None]] = {}
+
+    def _open(self, path: Path) -> tuple[Capture, Capture | None]:
+        if path not in self._last:
+            self._last = {path: self._opener(path)}
+        if len(self._last[path][0]) < 2:
+            raise MVPError("It has fewer than two training photos.")
+        return self._last[path]
+
+    def _example(
+        self, recipe: Recipe, path: Path, random: Random, counts: tuple[int, int], held_out: bool
+    ) -> Example | None:
+        try:
+            capture, spare = self._open(path)
+            given, wanted = choose_frames(recipe, random, len(capture), *counts)
+            if held_out:
+                if spare is None:
+                    return None
+                wanted = sorted(random.sample(range(len(spare)), min(len(spare), HELD_OUT_TARGETS)))
+            first, zoom = capture.cameras[given[0]], random.uniform(recipe.min_zoom, 1)
+            height, width = sorted(recipe.image_size, reverse=first.height > first.width)
+            inputs, _, depth = _framed(capture, given, height, width, zoom)
+            targets, counted, _ = _framed(spare if held_out and spare else capture, wanted, height, width, zoom)
+            return Example.of(inputs, targets, counted, depth)
+        except MVPError as error:
+            raise MVPError(f"The scene {path} cannot be used. {error}") from error
+
+    def sample(self, recipe: Recipe, seed: int, number: int) -> Example:
+        epoch, place = divmod(number, len(self.paths))
+        order = torch.randperm(
+            len(self.paths), generator=torch.Generator().manual_seed(Random(f"{seed} {epoch}").getrandbits(63))
+        )
+        random, counts = Random(f"frames {seed} {number}"), _counts(recipe, seed, number)
+        example = self._example(recipe, self.paths[order[place]], random, counts, held_out=False)
+        assert example is not None
+        return example
+
+    def held_out(self, recipe: Recipe) -> list[Example]:
+        """The held-out frames of the first few captures, from inputs spread evenly over the rest."""
+        plain = replace(recipe, window=(0, 0), even_inputs=True, reversal=0, min_zoom=1)
+        examples = (
+            self._example(plain, path, Random(0), (recipe.input_views[0], 1), held_out=True)
+            for path in self.paths[:HELD_OUT_SCENES]
+        )
+        return [example for example in examples if example is not None]
+
+
+@dataclass
+class _Numbered(Dataset):
+    source: Source
+    recipe: Recipe
+    seed: int
+
+    def __getitem__(self, number: int) -> Example | MVPError:
+        try:
+            return self.source.sample(self.recipe, self.seed, number)
+        except MVPError as error:
+            # Raised in a worker, it would come back wrapped in a traceback.
+            return error
+
+
+def examples(source: Source, recipe: Recipe, seed: int, numbers: range, workers: int) -> Iterator[Example]:
+    """The view sets with these numbers, made ahead by `workers` processes."""
+    for example in DataLoader(_Numbered(source, recipe, seed), batch_size=None, sampler=numbers, num_workers=workers):
+        if isinstance(example, MVPError):
+            raise example
+        yield example
