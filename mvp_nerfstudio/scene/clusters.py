@@ -20,7 +20,8 @@ OVERLAP = 2.2
 # The least deviation, in pixels, across and through a surface. It keeps a closer view free of holes.
 MIN_WIDTH, MIN_THICKNESS = 0.4, 0.1
 # Optical depth for each layer of members. It is high because a slanted surface is larger than its pixels suggest.
-DENSITY = 5.0
+DENSITY = 0.8
+MAX_OPACITY = 0.98
 CURVE_BITS = 20
 ROW, COLUMN = [0, 0, 0, 1, 1, 2], [0, 1, 2, 1, 2, 2]
 
@@ -50,7 +51,12 @@ class Clusters(Rows):
         # The rasteriser's blur gives even the smallest Gaussian about a pixel.
         areas = torch.maximum(2 * math.pi * scales.prod(1) / scales.amin(1).clamp_min(1e-30), footprints**2)
         return Clusters(
-            opacities, opacities * areas, footprints, gaussians.means, scatter / OVERLAP, gaussians.color_sh
+            opacities,
+            -(-opacities.clamp_max(MAX_OPACITY)).log1p() * areas,
+            footprints,
+            gaussians.means,
+            scatter / OVERLAP,
+            gaussians.color_sh,
         )
 
     def merged(self, count: int, centre: Float[Tensor, "3"]) -> "Clusters":
@@ -81,7 +87,7 @@ class Clusters(Rows):
         scales = torch.maximum(OVERLAP * variances, least**2).sqrt() * self.footprints[:, None]
         layers = self.areas / (2 * math.pi * scales[:, 1] * scales[:, 2])
         # Never more opaque than all the members in a row, so that haze stays haze.
-        opacities = torch.minimum(1 - torch.exp(-DENSITY * layers), self.weights).clamp(1e-3, 0.98)
+        opacities = torch.minimum(1 - torch.exp(-DENSITY * layers), self.weights).clamp(1e-3, MAX_OPACITY)
         dc, rest = self.color_sh[:, 0].contiguous(), self.color_sh[:, 1:].contiguous()
         return Splat(self.means, matrix_to_quat(axes), scales.log(), opacities.logit(), dc, rest)
 

@@ -1,4 +1,4 @@
-"""The training loop: AdamW, a moving average of the weights, and any number of processes."""
+"""The training loop: optimiser steps, a moving average of the weights, and any number of processes."""
 
 import copy
 import signal
@@ -21,6 +21,7 @@ from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.report import MVPError, quiet
 from mvp_nerfstudio.scene.metrics import psnr
 from mvp_nerfstudio.training import losses
+from mvp_nerfstudio.training.optimiser import Optimiser
 from mvp_nerfstudio.training.perceptual import PerceptualLoss
 from mvp_nerfstudio.training.recipes import Recipe
 from mvp_nerfstudio.training.sampling import Example, Source, examples
@@ -76,11 +77,7 @@ class Training:
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         network.checkpointing = recipe.checkpointing
         self._trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": [each for each in self._trained if each.ndim > 1], "weight_decay": recipe.weight_decay},
-            {"params": [each for each in self._trained if each.ndim == 1], "weight_decay": 0},
-        ]
-        self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
+        self._optimiser = Optimiser(network, recipe)
         self._perceptual = None
         if recipe.perceptual != "none" and recipe.perceptual_weight:
             self._perceptual = PerceptualLoss(recipe.perceptual).to(network.device)
@@ -120,9 +117,7 @@ class Training:
         finite = bool(values.isfinite().all())
         with uninterrupted(), torch.no_grad():
             if finite:
-                for group in self._adam.param_groups:
-                    group["lr"] = rate
-                self._adam.step()
+                self._optimiser.step(rate)
                 # Early on the average is shorter, or it would still be mostly the initial weights.
                 weight = 1 - min(recipe.ema_decay, (1 + self.done) / (10 + self.done))
                 torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), weight)
@@ -160,11 +155,7 @@ class Training:
             "skipped": self.skipped,
             "weights": self.network.state_dict(),
             "average": self.average.state_dict(),
-            "adam": {
-                name: self._adam.state[each]
-                for name, each in self.network.named_parameters()
-                if each in self._adam.state
-            },
+            "optimiser": self._optimiser.stored(),
         }
 
     @staticmethod
@@ -174,7 +165,5 @@ class Training:
         training = Training(network, recipe or Recipe(**stored["recipe"]), stored["seed"])
         training.done, training.skipped = stored["done"], stored["skipped"]
         training.average.load_state_dict(stored["average"])
-        for name, state in stored["adam"].items():
-            if (parameter := network.get_parameter(name)).requires_grad:
-                training._adam.state[parameter] = {key: value.to(device, copy=True) for key, value in state.items()}
+        training._optimiser.restore(stored["optimiser"])
         return training

@@ -23,6 +23,7 @@ DEPTH_TOLERANCE = 0.02
 MSE_FLOOR = 2e-4
 # In pixels.
 ANCHOR_SIZE = 0.7
+SMOOTHNESS = 0.3
 
 
 def draw_targets(gaussians: Gaussians, example: Example, targets: slice, background: Tensor) -> Images:
@@ -45,12 +46,17 @@ def _depth_error(gaussians: Gaussians, example: Example, truth: Float[Tensor, "v
 
 
 def _anchor_error(gaussians: Gaussians, example: Example) -> Scalar:
-    """How far each Gaussian is from its pixel's colour and size."""
+    """How far each Gaussian is from its pixel's colour and size, and from its neighbours' distance."""
     images, cameras = example.inputs.images, example.inputs.cameras
     color = F.mse_loss(harmonics.dc_to_color(gaussians.color_sh[:, 0]), images.permute(0, 2, 3, 1).flatten(0, 2))
-    distances = (gaussians.means.detach().unflatten(0, (len(images), -1)) - cameras.centres[:, None]).norm(dim=-1)
-    sizes = (ANCHOR_SIZE * distances / cameras.intrinsics[:, :1]).log().view(-1, 1)
-    return (color / MSE_FLOOR).log1p() + (gaussians.log_scales - sizes).square().mean()
+    distances = (gaussians.means.unflatten(0, (len(images), -1)) - cameras.centres[:, None]).norm(dim=-1).log()
+    sizes = distances.detach() + (ANCHOR_SIZE / cameras.intrinsics[:, :1]).log()
+    roughness = sum(distances.view_as(images[:, 0]).diff(dim=axis).abs().mean() for axis in (1, 2))
+    return (
+        (color / MSE_FLOOR).log1p()
+        + (gaussians.log_scales - sizes.view(-1, 1)).square().mean()
+        + SMOOTHNESS * roughness
+    )
 
 
 def backward(

@@ -19,8 +19,10 @@ class Recipe:
     """Optimiser steps in all, which the cosine schedule spans."""
     batch_size: int = 256
     """View sets a step, over all devices. Each device accumulates the gradients of its share."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """adamw is the paper's. muon orthogonalises the matrices' steps, and gets much further in a short run."""
     learning_rate: float = 2e-4
-    """AdamW's highest rate."""
+    """The highest rate."""
     warmup_steps: int = 3000
     """Steps over which the rate rises."""
     weight_decay: float = 0.05
@@ -115,7 +117,17 @@ _PHASE2 = Recipe(
     window=(0, 0),
     min_zoom=0.77,
 )
-_SMALL = Recipe(batch_size=1, warmup_steps=100, ema_decay=0.99, perceptual="none", checkpointing=False, log_mse=True)
+_SMALL = Recipe(
+    batch_size=1,
+    optimizer="muon",
+    warmup_steps=100,
+    max_gradient_norm=1.0,
+    ema_decay=0.99,
+    perceptual="none",
+    depth_weight=0.1,
+    log_mse=True,
+    checkpointing=False,
+)
 
 RECIPES: dict[RecipeName, Recipe] = {
     "phase1": Recipe(),
@@ -126,28 +138,25 @@ RECIPES: dict[RecipeName, Recipe] = {
     "narrow": replace(
         _SMALL,
         network="narrow",
-        steps=4000,
-        learning_rate=1e-3,
-        max_gradient_norm=1.0,
+        steps=3000,
+        learning_rate=3e-3,
         input_views=(8,),
         target_views=(4,),
-        image_size=(160, 90),
+        image_size=(128, 72),
         window=(0, 0),
         even_inputs=False,
         reversal=0,
-        depth_weight=0.5,
+        anchor_weight=0.3,
     ),
     "packaged": replace(
         _SMALL,
         network="packaged",
-        steps=8000,
-        learning_rate=2e-3,
-        max_gradient_norm=1.0,
+        steps=4000,
+        learning_rate=7e-3,
         input_views=(6, 9, 13),
         target_views=(3, 3, 4),
-        image_size=(192, 128),
+        image_size=(224, 128),
         window=(12, 48),
         opacity_weight=0,
-        depth_weight=0.5,
     ),
 }
