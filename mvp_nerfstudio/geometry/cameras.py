@@ -95,6 +95,19 @@ class Cameras:
         index += (column + 1).clamp_(0, self.width + 1).int()
         return F.pad(maps, (1, 1, 1, 1)).flatten(-2).gather(-1, (index * (depth > 0)).long()), depth
 
+    def sample(
+        self, maps: Float[Tensor, "view channel height width"], points: Float[Tensor, "*points 3"]
+    ) -> tuple[Float[Tensor, "view channel *points"], Float[Tensor, "view *points"], Float[Tensor, "view *points"]]:
+        """The maps interpolated where the points fall, 1 where those are in view, and their depths. Differentiable."""
+        projection = self.matrices @ self.world_to_camera[:, :3]
+        x, y, z = (projection[..., :3] @ points.flatten(0, -2).T + projection[..., 3:]).unbind(1)
+        depth = z.clamp_min(1e-6)
+        x, y = x / depth * (2 / self.width) - 1, y / depth * (2 / self.height) - 1
+        inside = ((torch.maximum(x.abs(), y.abs()) < 1) & (z > 0)).float()
+        found = F.grid_sample(maps, torch.stack([x, y], dim=-1)[:, None], padding_mode="border", align_corners=False)
+        shape = points.shape[:-1]
+        return found[:, :, 0].unflatten(2, shape), inside.unflatten(1, shape), depth.unflatten(1, shape)
+
 
 def stack(cameras: list[Cameras]) -> Cameras:
     intrinsics = torch.stack([camera.intrinsics for camera in cameras])

@@ -51,18 +51,6 @@ def _largest_around(values: Map, reach: int) -> Map:
     return torch.stack(tall.unfold(1, 2 * reach + 1, 1).unbind(-1)).amax(0)
 
 
-def _seen(
-    maps: Float[Tensor, "witness channel row column"], witnesses: Cameras, points: Float[Tensor, "*batch 3"]
-) -> tuple[Float[Tensor, "witness channel *batch"], Float[Tensor, "witness *batch"], Float[Tensor, "witness *batch"]]:
-    """The witnesses' maps at the points, whether those are in view, and their depths."""
-    column, row, depth = witnesses.project(points.flatten(0, -2)).unbind(1)
-    x, y = column * (2 / witnesses.width) - 1, row * (2 / witnesses.height) - 1
-    inside = ((torch.maximum(x.abs(), y.abs()) < 1) & (depth > 0)).float()
-    found = F.grid_sample(maps, torch.stack([x, y], dim=-1)[:, None], padding_mode="border", align_corners=False)
-    shape = points.shape[:-1]
-    return found[:, :, 0].unflatten(2, shape), inside.unflatten(1, shape), depth.clamp_min(1e-6).unflatten(1, shape)
-
-
 def _lent(camera: Cameras, points: Float[Tensor, "point 3"], trust: Float[Tensor, " point"]) -> tuple[Map, Map]:
     """The mean log depth of the other views' trusted points along each ray, and how many of them there are."""
     cells = camera.resized(-(-camera.height // 2), -(-camera.width // 2))
@@ -88,7 +76,7 @@ def _slope(weights: Pairs, directions: Tensor, colors: Tensor) -> Float[Tensor, 
 def _view_hint(view: int, others: Tensor, cameras: Cameras, maps: Tensor, points: Tensor, matches: Tensor) -> Hint:
     camera, witnesses, (correlation, matched) = cameras[view], cameras[others], matches[view]
     color, log_depth, trust = maps[view, :3], maps[view, 3], maps[view, 4]
-    found, inside, depth = _seen(maps[others], witnesses, points[view])
+    found, inside, depth = witnesses.sample(maps[others], points[view])
     colors, trusted, log_depths = found[:, :3], found[:, 4], depth.log()
     gap = (found[:, 3] - log_depths) / SAME_SURFACE
     agrees = inside / (1 + gap.square().square())
@@ -109,7 +97,7 @@ def _view_hint(view: int, others: Tensor, cameras: Cameras, maps: Tensor, points
         [log_depth, matched, torch.where(lenders > 0.1, lent, log_depth), farthest, nearest, smooth]
     )
     judges = others[:JUDGES]
-    tried, in_view, _ = _seen(maps[judges, :3], cameras[judges], camera.unproject(proposals.exp()))
+    tried, in_view, _ = cameras[judges].sample(maps[judges, :3], camera.unproject(proposals.exp()))
     errors = (tried / gains[:JUDGES, :, None, None, None] - color[:, None]).abs_().mean(1)
     fits = torch.where(in_view > 0, 1 / (errors + 0.01), 10).mean(0).log()
     proposals = proposals[1:] - log_depth

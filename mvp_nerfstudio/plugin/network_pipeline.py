@@ -82,7 +82,7 @@ class NetworkPipeline(MVPPipeline):
     datamanager: NetworkDataManager
 
     def __init__(self, config: NetworkPipelineConfig, **kwargs: Any) -> None:
-        # The training loop shares the network between processes. nerfstudio would share the Model, which has no weights.
+        # The training loop shares the network between processes. nerfstudio would share the weightless Model.
         super().__init__(config, **kwargs | {"world_size": 1})
         self.loaded: dict[str, Any] | None = None
 

@@ -208,9 +208,7 @@ class NetworkTrainer(MVPTrainer):
             shlex.quote(str(path))
             for path in (self.base_dir / WEIGHTS_FILE, self.base_dir / "config.yml", self.checkpoint_dir, scenes)
         )
-        console.print(
-            f"\nSaved at step {training.done} of {training.recipe.steps}, with {training.skipped} skipped as not finite."
-        )
+        console.print(f"\nSaved at step {training.done} of {training.recipe.steps}, with {training.skipped} skipped.")
         console.print("Next:")
         if training.done < training.recipe.steps:
             console.print(f"  ns-train mvp-network --data {data} --load-dir {checkpoints}")

@@ -95,6 +95,7 @@ class Training:
         """Leave the whole batch's mean gradient in the network, given this process's numbered view sets."""
         network, shared, count = self.network, self._shared, self.recipe.batch_size // self.processes
         network.zero_grad()
+        recipe = self.recipe.at(self.done)
         terms = torch.zeros(len(losses.TERMS), device=network.device)
         for place, (number, example) in enumerate(share, start=1):
             example = example.to(network.device)
@@ -102,7 +103,7 @@ class Training:
             with quiet(), shared.no_sync() if shared and place < count else nullcontext():
                 gaussians = (shared or network)(example.inputs, precision=self.recipe.precision, canonicalize=False)
                 background = network.background(example.inputs)
-                terms += losses.backward(gaussians, example, background, self.recipe, self._perceptual, random)
+                terms += losses.backward(gaussians, example, background, recipe, self._perceptual, random)
         if count > 1:
             torch._foreach_div_([each.grad for each in self._trained if each.grad is not None], count)
         if shared:
@@ -125,9 +126,7 @@ class Training:
             self.skipped += not finite
         self._skipped_in_a_row = 0 if finite else self._skipped_in_a_row + 1
         if self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-            raise MVPError(
-                f"The last {MAX_SKIPPED_IN_A_ROW} steps were not finite. Go on from an earlier checkpoint at a lower rate."
-            )
+            raise MVPError(f"The last {MAX_SKIPPED_IN_A_ROW} steps were not finite. Check the data, or lower the rate.")
         report = dict(zip((*losses.TERMS, "gradient_norm"), values.tolist(), strict=True)) if finite else {}
         return report | {"learning_rate": rate, "skipped": self.skipped}
 

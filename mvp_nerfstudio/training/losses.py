@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network.model import autocast
 from mvp_nerfstudio.network.stereo import MAX_DEPTH
 from mvp_nerfstudio.render import render
@@ -23,7 +24,7 @@ DEPTH_TOLERANCE = 0.02
 MSE_FLOOR = 2e-4
 # In pixels.
 ANCHOR_SIZE = 0.7
-SMOOTHNESS = 0.3
+SMOOTHNESS, PARALLAX = 3, 8
 
 
 def draw_targets(gaussians: Gaussians, example: Example, targets: slice, background: Tensor) -> Images:
@@ -45,6 +46,21 @@ def _depth_error(gaussians: Gaussians, example: Example, truth: Float[Tensor, "v
     return ((error / DEPTH_TOLERANCE).log1p() * known).sum() / known.sum().clamp_min(1)
 
 
+def _parallax_error(gaussians: Gaussians, views: ViewSet) -> Scalar:
+    """How unlike their own pixels the other inputs look where the Gaussians fall, at two degrees of blur."""
+    places = gaussians.means.unflatten(0, views.images[:, 0].shape).permute(0, 3, 1, 2)
+    errors = []
+    for factor in (2, 8):
+        colors = F.avg_pool2d(views.images, factor)
+        colors = colors / colors.mean((1, 2, 3), keepdim=True).clamp_min(0.01)
+        cameras = views.cameras.window(0, 0, *(side * factor for side in colors.shape[2:])).resized(*colors.shape[2:])
+        found, inside, _ = cameras.sample(colors, F.avg_pool2d(places, factor).permute(0, 2, 3, 1))
+        weights = inside * (1 - torch.eye(len(views), device=inside.device))[..., None, None]
+        error = ((found - colors.transpose(0, 1)).abs().mean(1) / 0.1).log1p()
+        errors.append((error * weights).sum() / weights.sum().clamp_min(1))
+    return errors[0] + errors[1]
+
+
 def _anchor_error(gaussians: Gaussians, example: Example) -> Scalar:
     """How far each Gaussian is from its pixel's colour and size, and from its neighbours' distance."""
     images, cameras = example.inputs.images, example.inputs.cameras
@@ -52,10 +68,13 @@ def _anchor_error(gaussians: Gaussians, example: Example) -> Scalar:
     distances = (gaussians.means.unflatten(0, (len(images), -1)) - cameras.centres[:, None]).norm(dim=-1).log()
     sizes = distances.detach() + (ANCHOR_SIZE / cameras.intrinsics[:, :1]).log()
     roughness = sum(distances.view_as(images[:, 0]).diff(dim=axis).abs().mean() for axis in (1, 2))
+    # A square would let a few Gaussians grow into brushes that paint over all the rest.
+    swelling = (2 * (gaussians.log_scales - sizes.view(-1, 1))).clamp(-20, 20).cosh().mean() - 1
     return (
         (color / MSE_FLOOR).log1p()
-        + (gaussians.log_scales - sizes.view(-1, 1)).square().mean()
+        + swelling
         + SMOOTHNESS * roughness
+        + PARALLAX * _parallax_error(gaussians, example.inputs)
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_nerfstudio.training.recipes import Recipe
@@ -35,6 +36,9 @@ class Optimiser:
     def step(self, rate: float) -> None:
         for name, matrix in self._matrices.items():
             grad = self._trained[name].grad
+            # The head's outputs differ in unit. Left as they are, distance would get every step and opacity none.
+            if grad is not None and name.startswith("gaussian_decoder"):
+                grad = F.normalize(grad, dim=1)
             matrix.grad = None if grad is None else grad.reshape_as(matrix)
         for part in self._parts.values():
             for group in part.param_groups:

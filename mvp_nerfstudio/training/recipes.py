@@ -8,6 +8,9 @@ from mvp_nerfstudio.report import MVPError
 
 RecipeName = Literal["phase1", "phase2", "phase3", "narrow", "packaged"]
 
+# The anchor loss fades over this share of the steps, to this share of its weight.
+ANCHOR_SPAN, ANCHOR_LEFT = 0.4, 0.05
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -58,8 +61,8 @@ class Recipe:
     depth_weight: float = 0
     """The weight of the inputs' depth error, where a scene has depth. The paper has no such loss."""
     anchor_weight: float = 0
-    """The weight that holds each Gaussian to its pixel's colour and size. The paper has no such loss. Without it, a
-    short run from scratch settles on fog."""
+    """The weight that at first holds each Gaussian to its pixel's colour and size, and to a distance that the other
+    inputs agree on. The paper has no such loss. Without it, a short run from scratch settles on fog."""
     log_mse: bool = False
     """Descend the logarithm of each target's squared error, as PSNR does, so that hard scenes do not drown the rest."""
 
@@ -95,6 +98,10 @@ class Recipe:
         }
         for fault in (fault for fault, found in faults.items() if found):
             raise MVPError(f"In a recipe, {fault}.")
+
+    def at(self, step: int) -> "Recipe":
+        """With the anchor's weight as it is by then."""
+        return replace(self, anchor_weight=self.anchor_weight * max(ANCHOR_LEFT, 1 - step / (ANCHOR_SPAN * self.steps)))
 
     def rate(self, step: int) -> float:
         """The learning rate of a step, counted from 0."""
@@ -138,15 +145,15 @@ RECIPES: dict[RecipeName, Recipe] = {
     "narrow": replace(
         _SMALL,
         network="narrow",
-        steps=3000,
-        learning_rate=3e-3,
-        input_views=(8,),
+        steps=1500,
+        learning_rate=3.5e-3,
+        input_views=(12,),
         target_views=(4,),
-        image_size=(128, 72),
+        image_size=(160, 90),
         window=(0, 0),
         even_inputs=False,
         reversal=0,
-        anchor_weight=0.3,
+        anchor_weight=0.7,
     ),
     "packaged": replace(
         _SMALL,

@@ -12,7 +12,7 @@ from mvp_nerfstudio.network.model import MVPNetwork
 
 # Where the Gaussians start, in the canonical frame. Left to itself the head would put them 250 away, too small and too
 # faint to draw, where they get next to no gradient.
-DISTANCE, SIZE, OPACITY_LOGIT = 3.0, 0.02, -1.0
+DISTANCE, SIZE, OPACITY_LOGIT = 1.5, 0.012, -1.0
 
 
 def fresh_network(config: NetworkConfig, seed: int) -> MVPNetwork:

@@ -59,6 +59,17 @@ def run(*words, status=0, cwd=None):
         return command.finish(status)
 
 
+def in_processes(function, *arguments):
+    """Call `function` with each tuple of arguments, all at once."""
+    processes = [_context.Process(target=function, args=each) for each in arguments]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(300)
+        process.kill()
+    assert [process.exitcode for process in processes] == [0] * len(processes)
+
+
 def train(data, folder, *options, status=0):
     """The run's config.yml and what was printed. Paths are relative, as users type them."""
     output = run("ns-train", "mvp", "--data", os.path.relpath(data, folder), *options, status=status, cwd=folder)

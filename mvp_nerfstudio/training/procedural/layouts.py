@@ -106,20 +106,24 @@ def _showroom(builder: Builder, eyes: Sequence[Sequence[float]]) -> None:
     random = builder.random
 
     def glaze() -> Material:
-        family = random.choice([textures.VEINS, textures.PATCHES, textures.TILES])
-        return patterned(random.choice(PALETTE), CREAM, family, random.uniform(90, 200), gloss=0.1)
+        color, family = random.choice(PALETTE), random.choice([textures.VEINS, textures.TILES])
+        pale = 0.35 + 0.65 * color[0], 0.35 + 0.65 * color[1], 0.3 + 0.65 * color[2]
+        return patterned(color, pale, family, random.uniform(150, 300), gloss=0.1)
 
     builder.material = glaze
-    builder.add(BOX, (0, 0, 1.9), (4.5, 4.5, 2.1), patterned(CREAM, (0.62, 0.78, 0.73), textures.PATCHES, 45))
-    builder.add(BOX, (0, 0, -1), (5, 5, 1), patterned((0.52, 0.34, 0.2), (0.85, 0.65, 0.43), textures.PLANKS, 55))
+    builder.add(
+        BOX, (0, 0, 1.9), (4.5, 4.5, 2.1), patterned((0.98, 0.76, 0.62), (1.2, 1.15, 1.05), textures.TILES, 110)
+    )
+    builder.add(BOX, (0, 0, -1), (5, 5, 1), patterned((0.45, 0.29, 0.17), (0.85, 0.65, 0.43), textures.PLANKS, 55))
+    wools = (
+        patterned((0.12, 0.27, 0.42), (0.35, 0.55, 0.66), textures.GRAIN, 70),
+        patterned(PALETTE[1], CREAM, textures.GRAIN, 70),
+    )
     for ring, radius in enumerate((2.0, 1.8, 1.7, 1.0, 0.9)):
-        color = (0.3, 0.45, 0.6) if ring % 2 == 0 else (0.9, 0.75, 0.5)
-        builder.add(
-            CYLINDER, (0, 0, 0), (radius, radius, 0.004 * (1 + ring)), patterned(color, CREAM, textures.GRAIN, 40)
-        )
+        builder.add(CYLINDER, (0, 0, 0), (radius, radius, 0.004 * (1 + ring)), wools[ring % 2])
     builder.add(BALL, (0, 0, 0.5), (0.5, 0.5, 0.5), patterned(PALETTE[0], CREAM, textures.VEINS, 160, gloss=0.15))
     leaves = patterned((0.15, 0.42, 0.2), (0.55, 0.75, 0.3), textures.CLOUDS, 150)
-    around: Sequence[Thing] = things.table, things.bowl, lambda b: things.plant(b, leaves), things.block, things.toy
+    around: Sequence[Thing] = things.bowl, things.table, things.toy, lambda b: things.plant(b, leaves), things.block
     for index in range(7):
         bearing = math.tau * index / 7
         around[index % 5](builder.place((1.3 * math.cos(bearing), 1.3 * math.sin(bearing), 0.01), 0.8))

@@ -1,0 +1,191 @@
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import torch.distributed as dist
+import yaml
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.scripts.train import train_loop
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from mvp_nerfstudio import cli
+from mvp_nerfstudio.network.weights import PACKAGED
+from mvp_nerfstudio.plugin.scenes import Opener, find_scenes
+from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.training.procedural import Scene, orbit
+from tests.helpers import read_ply
+from tests.plugin.commands import Command, checkpoint, in_processes, run, train
+
+SMALL = "--recipe.image-size", 64, 48, "--recipe.input-views", 4, "--recipe.target-views", 2, "--recipe.warmup-steps", 2
+
+
+def command(data, folder, stamp, *options):
+    return "ns-train", "mvp-network", "--data", data, "--output-dir", folder, "--timestamp", stamp, *options
+
+
+def run_dir(folder, stamp):
+    (path,) = folder.glob(f"*/mvp-network/{stamp}")
+    return path
+
+
+def weights(folder, stamp):
+    return safetensors.torch.load_file(run_dir(folder, stamp) / "network.safetensors")
+
+
+def same(ours, theirs):
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours)
+
+
+@pytest.fixture(scope="module")
+def scenes(capture_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("many")
+    shutil.copytree(capture_dir, folder / "a" / "first")
+    cli.scene(folder / "second", kind="table", frames=12, width=48, height=64)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def taught(scenes, tmp_path_factory):
+    folder, before = tmp_path_factory.mktemp("taught"), set(scenes.rglob("*"))
+    output = run(*command(scenes, folder, "run", *SMALL, "--max-num-iterations", 12, "--steps-per-eval-all-images", 6))
+    assert set(scenes.rglob("*")) == before
+    return run_dir(folder, "run"), output
+
+
+def test_tensorboard_shows_the_loss_the_held_out_score_and_pictures(taught):
+    events = EventAccumulator(str(taught[0])).Reload()
+    scores = events.Scalars("Held-out/psnr")
+    assert [score.step for score in scores] == [0, 6, 12] and scores[-1].value > scores[0].value
+    assert [loss.step for loss in events.Scalars("Train/total")] == [10, 12]
+    assert len(events.Tags()["images"]) == 2 and "Saved at step 12 of 12, with 0 skipped" in taught[1]
+
+
+def test_the_run_opens_in_the_stock_commands(taught, tmp_path):
+    config = "--load-config", taught[0] / "config.yml"
+    run("ns-eval", *config, "--output-path", tmp_path / "scores.json")
+    assert json.loads((tmp_path / "scores.json").read_text())["results"]["psnr"] > 8
+    run("ns-export", "gaussian-splat", *config, "--output-dir", tmp_path)
+    assert len(read_ply(tmp_path / "splat.ply")) > 1000
+
+
+def test_its_weights_make_a_splat_at_the_size_they_know(taught, capture_dir, tmp_path):
+    options = "--pipeline.model.weights", taught[0] / "network.safetensors", "--max-num-iterations", 0
+    assert "Views     4 at 64x45" in train(capture_dir, tmp_path, *options)[1]
+
+
+def test_fine_tuning_starts_from_the_weights_given(tmp_path):
+    options = "--pipeline.model.weights", "packaged", "--max-num-iterations", 1, "--recipe.learning-rate", 1e-9
+    assert "recipe packaged" in run(*command("procedural", tmp_path, "run", *SMALL, *options))
+    for name, tensor in safetensors.torch.load_file(PACKAGED).items():
+        torch.testing.assert_close(weights(tmp_path, "run")[name], tensor.float())
+    run(
+        "ns-export",
+        "gaussian-splat",
+        "--load-config",
+        run_dir(tmp_path, "run") / "config.yml",
+        "--output-dir",
+        tmp_path,
+    )
+    assert len(read_ply(tmp_path / "splat.ply")) > 10_000
+
+
+def test_a_stopped_or_killed_run_resumes_to_the_same_weights(capture_dir, tmp_path):
+    options = *SMALL, "--preset", "packaged", "--max-num-iterations", 30, "--steps-per-save", 3
+    run(*command(capture_dir, tmp_path, "whole", *options))
+    stops = [(signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 130)]
+    for stamp, (stop, status) in enumerate(stops):
+        with Command(*command(capture_dir, tmp_path, stamp, *options, "--steps-per-eval-all-images", 4)) as running:
+            running.wait_for(f"Step {4 + 8 * stamp}:")
+            os.kill(running.process.pid, stop)
+            running.finish(status)
+        assert not same(weights(tmp_path, stamp), weights(tmp_path, "whole"))
+        options = "--steps-per-save", 3, "--load-dir", run_dir(tmp_path, stamp) / "nerfstudio_models"
+    run(*command(capture_dir, tmp_path, "last", *options))
+    assert same(weights(tmp_path, "last"), weights(tmp_path, "whole"))
+
+
+def _rank(rank, config, meeting):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
+    train_loop(rank, 2, config, rank)
+    dist.destroy_process_group()
+
+
+def test_two_ranks_of_the_trainer_equal_one(capture_dir, tmp_path):
+    """nerfstudio's launcher insists on CUDA, so the test starts its per-rank function itself."""
+    options = (
+        "--max-num-iterations",
+        2,
+        "--recipe.batch-size",
+        2,
+        "--recipe.precision",
+        "float32",
+        "--recipe.optimizer",
+        "adamw",
+    )
+    run(*command(capture_dir, tmp_path, "one", *SMALL, *options))
+    config = yaml.load((run_dir(tmp_path, "one") / "config.yml").read_text(), yaml.Loader)
+    config.timestamp = "two"
+    config.save_config()
+    in_processes(_rank, *((rank, config, (tmp_path / "meeting").as_uri()) for rank in (0, 1)))
+    one, two = (
+        torch.load(checkpoint(run_dir(tmp_path, stamp) / "config.yml"))["pipeline"]["training"]["optimiser"]
+        for stamp in ("one", "two")
+    )
+    first, second = (torch.cat([state["exp_avg"].flatten() for state in each.values()]) for each in (one, two))
+    assert (first - second).norm() < 0.01 * first.norm()
+
+
+def test_an_unreadable_scene_stops_the_run_by_name_and_the_work_is_saved(scenes, tmp_path):
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad" / "transforms.json").write_text("{")
+    (tmp_path / "list.txt").write_text(f"\ufeff{scenes / 'second'}\r\n\r\nbad\r\n", "utf8")
+    options = "--pipeline.datamanager.eval-data", scenes / "second", *SMALL
+    output = run(*command(tmp_path / "list.txt", tmp_path, "run", *options), status=1)
+    assert f"The scene {tmp_path / 'bad'} cannot be used" in output and weights(tmp_path, "run")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--machine.num-devices", 2, "--machine.device-type", "cpu"], "only on CUDA"),
+        (["--preset", "phase3"], "needs trained ones"),
+        (["--recipe.min-zoom", 2], "min_zoom must be"),
+    ],
+)
+def test_what_cannot_run_is_refused(options, message, capture_dir, tmp_path):
+    assert message in run(*command(capture_dir, tmp_path, "run", *options), status=1)
+
+
+def test_scenes_are_found_in_folders_and_lists(scenes, tmp_path):
+    assert find_scenes(scenes) == [scenes / "a" / "first", scenes / "second"]
+    assert find_scenes(scenes / "second") == [scenes / "second"]
+    with pytest.raises(MVPError, match="holds no captures"):
+        find_scenes(tmp_path)
+    (tmp_path / "list.txt").write_text("absent")
+    with pytest.raises(MVPError, match="absent, which does not exist"):
+        find_scenes(tmp_path / "list.txt")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".npy"])
+def test_a_captures_depth_comes_in_the_unit_of_its_poses(suffix, tmp_path):
+    cli.scene(tmp_path, frames=4, width=64, height=48)
+    meta, cameras, scene = json.loads((tmp_path / "transforms.json").read_text()), orbit(4, 48, 64), Scene()
+    for index, frame in enumerate(meta["frames"]):
+        millimetres, frame["depth_file_path"] = 1000 * scene.depth(cameras[index]).numpy(), f"{index}{suffix}"
+        if suffix == ".npy":
+            np.save(tmp_path / frame["depth_file_path"], millimetres)
+        else:
+            Image.fromarray(millimetres.round().astype(np.uint16)).save(tmp_path / frame["depth_file_path"])
+    (tmp_path / "transforms.json").write_text(json.dumps(meta))
+    capture = Opener(NerfstudioDataParserConfig(), 64)(tmp_path)[0]
+    scale = (capture.poses[0, :3, 3] - capture.poses[1, :3, 3]).norm() / (
+        cameras.centres[0] - cameras.centres[1]
+    ).norm()
+    torch.testing.assert_close(capture.frame(1, 64)[1].depth / scale, scene.depth(cameras[1]), atol=1e-3, rtol=0)

@@ -1,0 +1,155 @@
+import io
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.training import loop
+from mvp_nerfstudio.training.recipes import RECIPES, Recipe
+from tests.helpers import relative_error
+from tests.plugin.commands import in_processes
+from tests.training.small import CONFIG, RECIPE, SOURCE, gradients, training
+
+HINTED = replace(CONFIG, stereo_hint=True)
+
+
+class Repeating:
+    def __init__(self, example):
+        self.example = example
+
+    def sample(self, recipe, seed, number):
+        return self.example
+
+
+def same(ours, theirs):
+    return all(torch.equal(tensor, theirs.state_dict()[name]) for name, tensor in ours.state_dict().items())
+
+
+@pytest.mark.parametrize("config", [CONFIG, HINTED], ids=["paper", "hinted"])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_the_loss_falls_and_every_parameter_gets_a_gradient(config, optimizer):
+    run = training(
+        config, steps=20, optimizer=optimizer, learning_rate=8e-3 if optimizer == "muon" else 2e-3, precision="auto"
+    )
+    example = SOURCE.sample(RECIPE, 0, 0)
+    before = run.evaluate([example]).psnr
+    errors = [report["mse"] for report in run.run(Repeating(example))]
+    assert errors[-1] < 0.7 * errors[0] and run.evaluate([example]).psnr > before + 1
+    assert [name for name, parameter in run.network.named_parameters() if not parameter.grad.abs().sum() > 0] == []
+
+
+@pytest.mark.parametrize("change", [{"checkpointing": False}, {"targets_at_once": 1}, {"targets_at_once": 3}])
+def test_saving_memory_changes_no_gradient(change):
+    plain, other = gradients(training(), [0]), gradients(training(**change), [0])
+    assert max(relative_error(other[name], plain[name]) for name in plain) < 1e-4
+
+
+def test_checkpointing_keeps_fewer_activations():
+    def kept(checkpointing):
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()) or x, lambda x: x):
+            training(checkpointing=checkpointing).network(SOURCE.sample(RECIPE, 0, 0).inputs)
+        return sum(sizes)
+
+    assert kept(True) < kept(False) / 2
+
+
+def test_a_batch_has_the_mean_gradient_of_its_view_sets():
+    first, second, both = (
+        gradients(training(), [0]),
+        gradients(training(), [1]),
+        gradients(training(batch_size=2), [0, 1]),
+    )
+    assert max(relative_error(both[name], (first[name] + second[name]) / 2) for name in both) < 1e-5
+
+
+def _one_of_two(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", init_method=(folder / "meeting").as_uri(), rank=rank, world_size=2)
+    run = training(batch_size=4, steps=1)
+    (report,) = run.run(SOURCE)
+    found = {name: parameter.grad for name, parameter in run.network.named_parameters()}
+    torch.save((report, found), folder / f"{rank}.pt")
+    with pytest.raises(MVPError, match="multiple of the 2 devices"):
+        training(batch_size=3)
+    dist.destroy_process_group()
+
+
+def test_two_processes_have_the_gradient_of_one_on_the_joint_batch(tmp_path):
+    in_processes(_one_of_two, (0, tmp_path), (1, tmp_path))
+    run = training(batch_size=4, steps=1)
+    (alone,) = run.run(SOURCE)
+    for rank in (0, 1):
+        report, found = torch.load(tmp_path / f"{rank}.pt")
+        assert report == pytest.approx(alone, rel=1e-4)
+        assert max(relative_error(found[name], each.grad) for name, each in run.network.named_parameters()) < 1e-4
+
+
+@pytest.mark.parametrize(("config", "optimizer"), [(CONFIG, "adamw"), (HINTED, "muon")], ids=["paper", "hinted"])
+def test_a_resumed_run_ends_on_the_same_weights(config, optimizer):
+    options = {"optimizer": optimizer, "precision": "auto", "input_views": (3, 5), "batch_size": 2}
+    whole, broken = training(config, **options), training(config, **options)
+    list(whole.run(SOURCE))
+    steps = broken.run(SOURCE)
+    next(steps), next(steps)
+    torch.save(broken.stored(), file := io.BytesIO())
+    resumed = loop.Training.resumed(torch.load(io.BytesIO(file.getvalue())), torch.device("cpu"))
+    assert len(list(resumed.run(SOURCE))) == 2
+    assert same(resumed.network, whole.network) and same(resumed.average, whole.average)
+    assert not same(whole.average, whole.network) and not same(whole.network, broken.network)
+
+
+def test_a_step_that_is_not_finite_is_skipped_and_counted(monkeypatch):
+    example, run = SOURCE.sample(RECIPE, 0, 0), training(steps=5)
+    example.targets.images[0, 0, 5, 5] = torch.nan
+    steps = run.run(Repeating(example))
+    assert [next(steps)["skipped"] for _ in range(2)] == [1, 2]
+    assert same(run.network, training().network) and same(run.average, run.network)
+    monkeypatch.setattr(loop, "MAX_SKIPPED_IN_A_ROW", 3)
+    with pytest.raises(MVPError, match="last 3 steps were not finite"):
+        next(steps)
+
+
+def test_phase_3_freezes_all_up_to_the_second_merge():
+    run, start = training(freeze_early_stages=True, steps=1), training().network.state_dict()
+    list(run.run(SOURCE))
+    moved = {name.split(".")[0] for name, each in run.network.named_parameters() if not torch.equal(each, start[name])}
+    assert moved == {"stage3", "dpt_head", "gaussian_decoder"}
+
+
+def test_the_average_follows_its_decay_and_only_matrices_decay():
+    run = training(ema_decay=0.05, steps=1, weight_decay=100)
+    start = {name: tensor.clone() for name, tensor in run.network.state_dict().items()}
+    list(run.run(SOURCE))
+    for name, tensor in run.network.state_dict().items():
+        torch.testing.assert_close(run.average.state_dict()[name], 0.05 * start[name] + 0.95 * tensor)
+        # Adam's first step moves nothing by more than the rate.
+        assert (tensor - start[name] * (0.9 if tensor.ndim > 1 else 1)).abs().max() < 1.01e-3
+
+
+def test_the_rate_warms_up_and_then_follows_a_cosine():
+    rate = RECIPES["phase1"].rate
+    assert [rate(step) for step in (1499, 2999, 3000, 51_500)] == pytest.approx([1e-4, 2e-4, 2e-4, 1e-4])
+    assert rate(99_999) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"batch_size": 0}, {"input_views": (1,)}, {"input_views": ()}, {"target_views": (1, 2)}, {"window": (9, 3)}]
+    + [{"learning_rate": value} for value in (-1.0, float("nan"))],
+)
+def test_a_recipe_that_cannot_work_is_refused(change):
+    with pytest.raises(MVPError, match="In a recipe"):
+        Recipe(**change)
+
+
+def test_an_interrupt_waits_for_the_update():
+    reached = []
+    with pytest.raises(KeyboardInterrupt), loop.uninterrupted():
+        signal.raise_signal(signal.SIGINT)
+        reached.append(True)
+    assert reached
