@@ -20,7 +20,7 @@ OVERLAP = 2.2
 # The least deviation, in pixels, across and through a surface. It keeps a closer view free of holes.
 MIN_WIDTH, MIN_THICKNESS = 0.4, 0.1
 # Optical depth for each layer of members. It is high because a slanted surface is larger than its pixels suggest.
-DENSITY = 0.8
+DENSITY = 1.0
 MAX_OPACITY = 0.98
 CURVE_BITS = 20
 ROW, COLUMN = [0, 0, 0, 1, 1, 2], [0, 1, 2, 1, 2, 2]

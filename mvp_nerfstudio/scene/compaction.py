@@ -21,6 +21,7 @@ from mvp_nerfstudio.scene.clusters import Clusters, curve_order
 from mvp_nerfstudio.scene.selection import cover
 
 MIN_OPACITY = 0.01
+SOLID = 0.75
 # Which of a view's nearest cameras, itself being 0, settle its Gaussians' opacity.
 WITNESS_RANKS = (0, 1, 2, 4)
 SURVIVORS_PER_GAUSSIAN = 6
@@ -28,8 +29,9 @@ MAX_SURVIVORS = 12_000_000
 CANDIDATES_PER_GAUSSIAN = 1.15
 DEPTH_STRIDE = 3
 MAX_JUDGES = 48
-# Relative depth differences: within the first two views agree, past the second one sees through the other.
-SAME_SURFACE, CLEARLY_IN_FRONT = 0.03, 0.06
+# Two views agree within this relative depth difference, or this many of the prediction's usual ones if that is more.
+# At twice as much, one sees through the other.
+SAME_SURFACE, THICKNESSES = 0.03, 6
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ def _cull_view(gaussians: Gaussians, cameras: Cameras, view: int, share: int) ->
     depth = (gaussians.means - camera.centres) @ camera.rotations[:, 2]
     keep = gaussians.finite() & (opacities > MIN_OPACITY) & (depth > 0)
 
-    closeness = torch.where(keep & (opacities > 0.5), 1 / depth, 0).view(1, camera.height, camera.width)
+    # A network may build its surfaces from many faint layers, so solid is relative to the view's other Gaussians.
+    solid = (SOLID * opacities[keep].mean()).clamp_max(0.5)
+    closeness = torch.where(keep & (opacities > solid), 1 / depth, 0).view(1, camera.height, camera.width)
     closest = F.adaptive_max_pool2d(closeness, [-(-side // DEPTH_STRIDE) for side in closeness.shape[1:]])[0]
     clusters = Clusters.of(gaussians[keep], opacities[keep], depth[keep] / camera.intrinsics[:2].mean())
     return clusters.merged(share, camera.centres), torch.where(closest > 0, 1 / closest, 0)
@@ -70,12 +74,17 @@ def cull(stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivor
 
 def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
     cameras, depths = survivors.cameras.resized(*survivors.depths.shape[1:])[judges], survivors.depths[judges]
-    verdicts = []
-    for means in survivors.clusters.means.split(8192 if depths.device.type == "cpu" else 2**19):
-        surface, depth = cameras.look_up(depths, means)
-        gap = surface / depth.clamp_min_(1e-30) - 1
-        verdicts.append((gap > CLEARLY_IN_FRONT).sum(0) > (gap.abs_() < SAME_SURFACE).sum(0))
-    return torch.cat(verdicts)
+    means = survivors.clusters.means
+
+    def gaps(points: Float[Tensor, "point 3"]) -> Float[Tensor, "judge point"]:
+        surface, depth = cameras.look_up(depths, points)
+        return surface / depth.clamp_min_(1e-30) - 1
+
+    # A point's own view always agrees with it, so its second smallest gap tells how thick the surfaces are.
+    thickness = gaps(means[:: max(1, len(means) // 4096)]).abs_().kthvalue(min(2, len(judges)), dim=0).values.median()
+    same = (THICKNESSES * thickness).clamp_min(SAME_SURFACE)
+    parts = map(gaps, means.split(8192 if depths.device.type == "cpu" else 2**19))
+    return torch.cat([(gap > 2 * same).sum(0) > (gap.abs_() < same).sum(0) for gap in parts])
 
 
 def blended(splat: Splat, views: Iterable[tuple[Cameras, Tensor | None]], near: float) -> Float[Tensor, "gaussian 3"]:
