@@ -76,7 +76,7 @@ def correct(corrections: Corrections, hint: Hint, views: ViewSet) -> Gaussians:
     nearest = F.interpolate(log_depth, shape, mode="nearest-exact")[:, 0]
     log_depth = torch.where((smooth[..., 0] - nearest).abs() < 0.01, smooth[..., 0], nearest)
     log_size = log_depth + size[..., 0] + (HINTED_SIZE / cameras.intrinsics[:, :2].mean(-1)).log()[:, None, None]
-    soft = F.interpolate(F.adaptive_avg_pool2d(images, hint.trust.shape[2:]), shape, mode="bilinear")
+    soft = F.interpolate(F.interpolate(images, hint.trust.shape[2:], mode="area"), shape, mode="bilinear")
     color = color + images.permute(0, 2, 3, 1) + softness * (soft - images).permute(0, 2, 3, 1)
     return Gaussians(
         means=cameras.unproject(log_depth.exp()).flatten(0, 2),

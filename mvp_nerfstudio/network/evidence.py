@@ -41,7 +41,8 @@ class Hint(Rows):
 
 
 def blurred(maps: Maps, factor: int) -> Maps:
-    coarse = F.adaptive_avg_pool2d(maps, [-(-side // factor) for side in maps.shape[1:]])
+    rows, columns = (-(-side // factor) for side in maps.shape[1:])
+    coarse = F.adaptive_avg_pool2d(maps, (rows, columns))
     return F.interpolate(coarse[None], maps.shape[1:], mode="bilinear")[0]
 
 

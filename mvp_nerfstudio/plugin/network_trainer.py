@@ -13,6 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+import tyro
 from nerfstudio.utils import comms, writer
 from nerfstudio.utils.misc import step_check
 
@@ -43,6 +44,10 @@ RecipeChoices: Any = make_dataclass(
 RecipeChoices.__module__ = __name__
 
 
+def _absolute(path: Path) -> Path:
+    return path if path == PROCEDURAL else Path(os.path.abspath(path))
+
+
 @dataclass
 class NetworkTrainerConfig(MVPTrainerConfig):
     _target: type = field(default_factory=lambda: NetworkTrainer)
@@ -63,13 +68,16 @@ class NetworkTrainerConfig(MVPTrainerConfig):
     """Pipeline configuration"""
     vis: Vis = "tensorboard"
     """Which visualizer to use."""
+    # The recipe's precision and batch_size take their place.
+    mixed_precision: tyro.conf.Suppress[bool] = False
+    gradient_accumulation_steps: tyro.conf.Suppress[dict[str, int]] = field(default_factory=dict)
 
     def changed(self, recipe: Recipe) -> Recipe:
         """With the user's changes."""
         changes = {name: value for name, value in vars(self.recipe).items() if value is not None}
-        return replace(
-            recipe, **changes | ({} if self.max_num_iterations is None else {"steps": self.max_num_iterations})
-        )
+        if self.max_num_iterations is not None:
+            changes["steps"] = self.max_num_iterations
+        return replace(recipe, **changes)
 
     def _prepare(self) -> None:
         machine, manager = self.machine, self.pipeline.datamanager
@@ -85,9 +93,7 @@ class NetworkTrainerConfig(MVPTrainerConfig):
             raise MVPError(
                 "Name the scenes with --data: a capture, a folder or a list of them, or the word procedural."
             )
-        manager.scenes, manager.eval_data = (
-            path if path in (PROCEDURAL, None) else Path(os.path.abspath(path)) for path in (given, manager.eval_data)
-        )
+        manager.scenes, manager.eval_data = _absolute(given), manager.eval_data and _absolute(manager.eval_data)
         if (shown := manager.eval_data or manager.scenes) == PROCEDURAL:
             manager.data = self.get_base_dir() / "scene"
             write_capture(manager.data, "showroom", frames=24, height=160, width=240, seed=0)

@@ -32,6 +32,8 @@ SOLID, HOLE_WEIGHT = 0.995, 0.5
 # that a frame needs recover, and view-dependent colour decays, at full strength with FEW_FRAMES or fewer.
 OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 5.0, 12
 TIDY_EVERY = 8
+# Past this many passes over the frames, more steps are smaller ones. Going further would fit the frames and spoil the rest.
+MAX_PASSES = 60
 # Photos longer than COARSE_ABOVE pixels are halved for the first part of the steps.
 COARSE_ABOVE, COARSE_UNTIL = 600, 0.65
 # At their full size SSIM weighs less: it sharpens fine texture even where the frames do not agree on its place.
@@ -55,6 +57,7 @@ class Refinement:
         self._random, self._queue = torch.Generator().manual_seed(seed), list[int]()
         self._frames = torch.tensor(cover(capture.poses, len(capture)))
         self._pass = max(len(capture), FEW_FRAMES)
+        self._pace = min(1.0, MAX_PASSES * self._pass / max(steps, 1))
         self._anchors, self._pixel = splat.means, _pixel_lengths(splat.means, capture)
         self._smallest = (MIN_PIXELS * self._pixel).log()
         self._pixel *= max(1, capture.long_side / NOMINAL_SIDE)
@@ -95,10 +98,10 @@ class Refinement:
 
         for group in self._adam.param_groups:
             first, last = RATES[group["name"]]
-            group["lr"] = first * (last / first) ** fraction
+            group["lr"] = self._pace * first * (last / first) ** fraction
         self._adam.step()
         self._adam.zero_grad()
         self.done += 1
         if self.done % TIDY_EVERY == 0:
             self._free.log_scales.clamp_(self._smallest, self._largest)
-            self._free.opacity_logits.sub_(OPACITY_DECAY * TIDY_EVERY / self._pass * (1 - fraction))
+            self._free.opacity_logits.sub_(self._pace * OPACITY_DECAY * TIDY_EVERY / self._pass * (1 - fraction))

@@ -127,6 +127,10 @@ class Captures:
         self.paths, self._opener = list(paths), opener
         self._last: dict[Path, tuple[Capture, Capture | None]] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A worker process starts with nothing open."""
+        return Captures, (self.paths, self._opener)
+
     def _open(self, path: Path) -> tuple[Capture, Capture | None]:
         if path not in self._last:
             self._last = {path: self._opener(path)}
