@@ -78,10 +78,13 @@ class Cameras:
     def unproject(self, depth: Float[Tensor, "*batch height width"]) -> Float[Tensor, "*batch height width 3"]:
         return self.centres[..., None, None, :] + self.rays() * depth[..., None]
 
+    def _homogeneous(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "*batch 3 point"]:
+        projection = self.matrices @ self.world_to_camera[..., :3, :]
+        return projection[..., :3] @ points.T + projection[..., 3:]
+
     def project(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "*batch 3 point"]:
         """Each point's column, row and depth."""
-        projection = self.matrices @ self.world_to_camera[..., :3, :]
-        projected = projection[..., :3] @ points.T + projection[..., 3:]
+        projected = self._homogeneous(points)
         projected[..., :2, :] /= projected[..., 2:, :].clamp_min(1e-12)
         return projected
 
@@ -99,8 +102,7 @@ class Cameras:
         self, maps: Float[Tensor, "view channel height width"], points: Float[Tensor, "*points 3"]
     ) -> tuple[Float[Tensor, "view channel *points"], Float[Tensor, "view *points"], Float[Tensor, "view *points"]]:
         """The maps interpolated where the points fall, 1 where those are in view, and their depths. Differentiable."""
-        projection = self.matrices @ self.world_to_camera[:, :3]
-        x, y, z = (projection[..., :3] @ points.flatten(0, -2).T + projection[..., 3:]).unbind(1)
+        x, y, z = self._homogeneous(points.flatten(0, -2)).unbind(1)
         depth = z.clamp_min(1e-6)
         x, y = x / depth * (2 / self.width) - 1, y / depth * (2 / self.height) - 1
         inside = ((torch.maximum(x.abs(), y.abs()) < 1) & (z > 0)).float()

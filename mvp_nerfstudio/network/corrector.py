@@ -12,8 +12,9 @@ from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network.evidence import COLOR_PROPOSALS, CUES, DEPTH_PROPOSALS, Hint
 from mvp_nerfstudio.network.head import MAX_LOG_SCALE
 
-# The weights of the depth and colour proposals and of the colour's slope; then depth, softness, size and opacity.
-FIELDS = (DEPTH_PROPOSALS, COLOR_PROPOSALS, 1, 1, 1, 1, 1)
+# The weights of the depth and colour proposals and of the colour's slope; then softness, size and opacity.
+# There is no free depth offset: a network uses one to order its layers, which thickens surfaces and harms refinement.
+FIELDS = (DEPTH_PROPOSALS, COLOR_PROPOSALS, 1, 1, 1, 1)
 CONTEXT, WIDTH, DILATIONS = 8, 32, (1, 2, 4)
 # What a pixel is before any correction: its deviation in pixels, and its opacity logit by trust.
 HINTED_SIZE = 0.4
@@ -56,9 +57,9 @@ def _proposal_weights(logits: Float[Tensor, "view proposal row column"]) -> Floa
 
 def correct(corrections: Corrections, hint: Hint, views: ViewSet) -> Gaussians:
     """Round Gaussians with one opacity each, since compaction would keep neither shape nor view-dependent opacity."""
-    choice, mix, slope, nudge, softness, size, opacity = corrections.split(FIELDS, dim=1)
+    choice, mix, slope, softness, size, opacity = corrections.split(FIELDS, dim=1)
     weights = _proposal_weights(3 * choice) - _proposal_weights(torch.zeros_like(choice[:1, :, :1, :1]))
-    log_depth = hint.log_depth + (weights * hint.depth_proposals).sum(1, keepdim=True) + 0.01 * nudge
+    log_depth = hint.log_depth + (weights * hint.depth_proposals).sum(1, keepdim=True)
     logit = UNCONFIRMED_LOGIT + (CONFIRMED_LOGIT - UNCONFIRMED_LOGIT) * hint.trust + 4 * opacity
     sloped = slope[:, None] * hint.color_slope
     color = (mix[:, :, None] * hint.color_proposals).sum(1) + sloped[:, 0]

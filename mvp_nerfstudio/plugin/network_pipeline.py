@@ -29,7 +29,7 @@ SPARE_RESOLUTION = 1.4
 class NetworkDataManagerConfig(MVPDataManagerConfig):
     _target: type = field(default_factory=lambda: NetworkDataManager)
     eval_data: Path | None = None
-    """Other scenes to score, given as --data is. None scores the held-out frames of the training scenes."""
+    """Other scenes to score, given as --data is. Either way, the held-out frames of the first eight are scored."""
     workers: int | None = None
     """Processes that prepare view sets, for each device. None suits the device and the data."""
     # What --data named. `data` itself becomes the one capture that the viewer, ns-eval and ns-export show.
@@ -44,7 +44,9 @@ class NetworkDataManager(MVPDataManager):
             # A worker process cannot share its parent's GPU.
             return Procedural(torch.device("cpu" if self.config.workers else self.device))
         resolution = math.ceil(SPARE_RESOLUTION * recipe.image_size[0] / recipe.min_zoom)
-        return Captures(find_scenes(path), Opener(self.dataparser_config, resolution))
+        return Captures(
+            find_scenes(path), Opener(self.dataparser_config, resolution, with_depth=recipe.depth_weight > 0)
+        )
 
     def view_sets(self, recipe: Recipe) -> tuple[Source, int]:
         """Where the training view sets come from, and how many workers make them."""
@@ -53,7 +55,7 @@ class NetworkDataManager(MVPDataManager):
         if workers is None:
             # One capture soon sits in memory, and procedural scenes take a small part of a step.
             many = isinstance(source, Captures) and len(source.paths) > 1
-            workers = many * max(1, min(MAX_WORKERS, (os.cpu_count() or 1) // 2))
+            workers = many * max(1, min(MAX_WORKERS, (os.cpu_count() or 1) // (2 * max(1, torch.cuda.device_count()))))
         return source, workers
 
     def held_out(self, source: Source, recipe: Recipe) -> list[Example]:

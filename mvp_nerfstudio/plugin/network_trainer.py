@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 import tyro
-from nerfstudio.utils import comms, writer
+from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
 from mvp_nerfstudio.network.config import PRESETS
@@ -23,7 +23,7 @@ from mvp_nerfstudio.plugin.network_pipeline import PROCEDURAL, SCRATCH, NetworkP
 from mvp_nerfstudio.plugin.scenes import find_scenes
 from mvp_nerfstudio.plugin.trainer import INTERRUPTED, MVPTrainer, MVPTrainerConfig, Vis
 from mvp_nerfstudio.report import SECONDS_BETWEEN_LOG_LINES, MVPError, console, exit_on_error, quiet
-from mvp_nerfstudio.training.loop import Training, uninterrupted
+from mvp_nerfstudio.training.loop import DivergedError, Training
 from mvp_nerfstudio.training.procedural.capture import write_capture
 from mvp_nerfstudio.training.recipes import RECIPES, Recipe, RecipeName
 from mvp_nerfstudio.training.sampling import Source
@@ -54,8 +54,7 @@ class NetworkTrainerConfig(MVPTrainerConfig):
     method_name: str | None = "mvp-network"
     """Method name."""
     preset: RecipeName | None = None
-    """The recipe. None takes a resumed run's own, packaged for the packaged network, narrow on a CPU, and on a GPU
-    phase1 from scratch and phase2 from weights."""
+    """The recipe. None takes a resumed run's own, or else the one that suits the weights and the device."""
     recipe: RecipeChoices = field(default_factory=RecipeChoices)
     """Changes to the preset. None keeps its value."""
     max_num_iterations: int | None = None
@@ -87,6 +86,9 @@ class NetworkTrainerConfig(MVPTrainerConfig):
             raise MVPError("nerfstudio starts several processes only on CUDA devices, and MVP does not run on mps.")
         if self.preset:
             self.changed(RECIPES[self.preset])
+        # Starting again in a run's own folder would replace its checkpoint and its weights.
+        if any(self.get_checkpoint_dir().glob("step-*.ckpt")):
+            self.load_dir, self.load_step = self.get_checkpoint_dir(), None
         if (manager.workers or 0) < 0:
             raise MVPError("workers must not be negative.")
         if (given := manager.scenes or manager.data) is None:
@@ -105,52 +107,71 @@ class NetworkTrainer(MVPTrainer):
     config: NetworkTrainerConfig
     pipeline: NetworkPipeline
 
-    def _begin(self) -> Training:
-        config, device, stored = self.config, torch.device(self.device), self.pipeline.loaded
+    def _usual_preset(self, network: MVPNetwork | None) -> RecipeName:
+        on_cpu = self.device == "cpu"
+        if network is None:
+            return "packaged" if self.config.recipe.network == "packaged" else "narrow" if on_cpu else "phase1"
+        return "packaged-tune" if network.config.stereo_hint else "narrow-tune" if on_cpu else "phase2"
+
+    def _begin(self) -> tuple[Training, str]:
+        """The training, and what to say of it."""
+        config, device, weights = self.config, torch.device(self.device), self.config.pipeline.model.weights
+        stored, self.pipeline.loaded = self.pipeline.loaded, None
         if stored is not None:
-            self.pipeline.loaded = None
-            recipe = RECIPES[config.preset] if config.preset else Recipe(**stored["recipe"])
-            return Training.resumed(stored, device, config.changed(recipe))
-        weights = config.pipeline.model.weights
+            training = Training.resumed(
+                stored, device, lambda own: config.changed(RECIPES[config.preset] if config.preset else own)
+            )
+            if training.done >= training.recipe.steps:
+                raise MVPError(
+                    f"That run has taken {training.done} of its {training.recipe.steps} steps. Raise "
+                    f"--max-num-iterations, or start a new run with its {WEIGHTS_FILE} as --pipeline.model.weights."
+                )
+            return training, f"Going on from the checkpoint's weights, at step {training.done}."
         network = None if weights == SCRATCH else MVPNetwork.from_pretrained(weights, device=device)
-        hinted = config.recipe.network == "packaged" if network is None else network.config.stereo_hint
-        usual: RecipeName = (
-            "packaged" if hinted else "narrow" if device.type == "cpu" else "phase2" if network else "phase1"
-        )
-        recipe = config.changed(RECIPES[config.preset or usual])
+        preset = config.preset or self._usual_preset(network)
+        recipe, seed = config.changed(RECIPES[preset]), config.machine.seed
         if network is None and recipe.freeze_early_stages:
             raise MVPError(
                 "This recipe freezes the early stages, so it needs trained ones: give --pipeline.model.weights."
             )
-        if comms.is_main_process():
-            console.print(f"Training by the recipe {config.preset or usual}, starting from {weights}.")
-        network = network or fresh_network(PRESETS[recipe.network], config.machine.seed).to(device)
-        return Training(network, recipe, config.machine.seed)
+        network = network or fresh_network(PRESETS[recipe.network], seed).to(device)
+        return Training(network, recipe, seed), f"Training by the recipe {preset}, starting from {weights}."
+
+    def _stop(self, kind: int, frame: object) -> None:
+        """Ask the loop to stop between view sets, where its state is whole. A second Ctrl-C does not wait."""
+        self.stop_training = self.training.stopping = True
+        if kind == signal.SIGINT:
+            signal.signal(kind, signal.SIG_DFL)
 
     @exit_on_error()
     def train(self) -> None:
         if self.device.startswith("cuda"):
             torch.cuda.set_device(self.device)
+        self.training, greeting = self._begin()
+        training, manager = self.training, self.pipeline.datamanager
+        self.step, self.stop_training = training.done, False
+        source, workers = manager.view_sets(training.recipe)
+        self._held_out = manager.held_out(source, training.recipe) if training.rank == 0 else []
+        if training.rank == 0:
+            console.print(greeting)
+            manager.train_dataparser_outputs.save_dataparser_transform(self.base_dir / "dataparser_transforms.json")
+            self._init_viewer_state()
+            if not self._held_out:
+                console.print("No frames are held out, so there is no score. See --pipeline.datamanager.eval-data.")
         # Schedulers, and nerfstudio's own launcher, stop a job with SIGTERM.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        self.training = training = self._begin()
-        manager, self.step, self.stop_training = self.pipeline.datamanager, training.done, False
+        handlers = {kind: signal.signal(kind, self._stop) for kind in (signal.SIGINT, signal.SIGTERM)}
         try:
-            source, workers = manager.view_sets(training.recipe)
-            self._held_out = manager.held_out(source, training.recipe) if training.rank == 0 else []
-            if training.rank == 0:
-                manager.train_dataparser_outputs.save_dataparser_transform(self.base_dir / "dataparser_transforms.json")
-                self._init_viewer_state()
-                if not self._held_out:
-                    console.print("No frames are held out, so there is no score. See --pipeline.datamanager.eval-data.")
             self._evaluate()
             self._take_steps(source, workers)
-        except KeyboardInterrupt:
+        except MVPError as error:
+            if not isinstance(error, DivergedError):
+                self._finish()
+            raise
+        self._finish()
+        if training.done < training.recipe.steps:
             sys.exit(INTERRUPTED)
-        finally:
-            with uninterrupted():
-                self.save_checkpoint(training.done)
-                self._print_summary()
+        for kind, handler in handlers.items():
+            signal.signal(kind, handler)
         self.training_state = "completed"
         self._keep_viewer_open()
 
@@ -158,6 +179,7 @@ class NetworkTrainer(MVPTrainer):
         training, config = self.training, self.config
         recent: dict[str, list[float]] = defaultdict(list)
         first = training.done
+        training.stopping |= not self._may_go_on()
         started = saved = spoke = time.perf_counter()
         for report in training.run(source, workers):
             self.step, now = training.done, time.perf_counter()
@@ -178,13 +200,12 @@ class NetworkTrainer(MVPTrainer):
             if last or step_check(self.step, config.steps_per_eval_all_images):
                 self._evaluate()
             writer.write_out_storage()
-            if not last and (step_check(self.step, config.steps_per_save) or now - saved > SECONDS_BETWEEN_SAVES):
+            due = step_check(self.step, config.steps_per_save) or now - saved > SECONDS_BETWEEN_SAVES
+            # Weights that have just given a step that is not finite must not replace good ones.
+            if due and "total" in report and not last:
                 self.save_checkpoint(self.step)
                 saved = time.perf_counter()
-            while self.training_state == "paused" and not self.stop_training:
-                time.sleep(0.01)
-            if self.stop_training:
-                return
+            training.stopping |= not self._may_go_on()
 
     def _evaluate(self) -> None:
         if self._held_out:
@@ -206,18 +227,20 @@ class NetworkTrainer(MVPTrainer):
             self._write_checkpoint(step, self.pipeline.stored_training(self.training.stored()))
             self.training.average.save(self.base_dir / WEIGHTS_FILE)
 
-    def _print_summary(self) -> None:
-        training, scenes = self.training, self.config.pipeline.datamanager.scenes
-        if training.rank:
-            return
-        weights, config, checkpoints, data = (
-            shlex.quote(str(path))
-            for path in (self.base_dir / WEIGHTS_FILE, self.base_dir / "config.yml", self.checkpoint_dir, scenes)
-        )
-        console.print(f"\nSaved at step {training.done} of {training.recipe.steps}, with {training.skipped} skipped.")
-        console.print("Next:")
-        if training.done < training.recipe.steps:
-            console.print(f"  ns-train mvp-network --data {data} --load-dir {checkpoints}")
-        console.print(
-            f"  ns-train mvp --data CAPTURE --pipeline.model.weights {weights}\n  ns-viewer --load-config {config}"
-        )
+    def _finish(self) -> None:
+        training = self.training
+        if training.rank == 0:
+            writer.write_out_storage()
+            self.save_checkpoint(training.done)
+            weights, config = (shlex.quote(str(self.base_dir / name)) for name in (WEIGHTS_FILE, "config.yml"))
+            console.print(
+                f"\nSaved at step {training.done} of {training.recipe.steps}, with {training.skipped} skipped."
+            )
+            console.print("Next:")
+            if training.done < training.recipe.steps:
+                console.print(f"  ns-train mvp-network --load-config {config}")
+            console.print(f"  ns-train mvp --data CAPTURE --pipeline.model.weights {weights}")
+            console.print(f"  ns-viewer --load-config {config}")
+        if training.processes > 1:
+            # The launcher kills every process as soon as one fails.
+            torch.distributed.barrier()

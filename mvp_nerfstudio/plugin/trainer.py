@@ -149,15 +149,19 @@ class MVPTrainer(Trainer):
         print_summary(record, self.base_dir, raw=raw)
         self._keep_viewer_open()
 
+    def _may_go_on(self) -> bool:
+        """Waits while the viewer has training paused."""
+        while self.training_state == "paused" and not self.stop_training:
+            time.sleep(0.01)
+        return not self.stop_training
+
     def _refine(self, steps: int) -> None:
         if steps == 0:
             return
         model, manager = self.pipeline.model, self.pipeline.datamanager
         refinement = Refinement(model.splat, manager.train_dataset.capture, steps, model.near, self.config.machine.seed)
         for _ in progress(range(steps), "Refining", steps):
-            while self.training_state == "paused" and not self.stop_training:
-                time.sleep(0.01)
-            if self.stop_training:
+            if not self._may_go_on():
                 return
             with self.train_lock, writer.TimeWriter(None, None, write=False) as timer:
                 refinement.step()

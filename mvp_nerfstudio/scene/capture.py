@@ -82,6 +82,10 @@ class Capture:
             return self._photo(index, camera.height, camera.width).resized(height, width)
         return self._load(index).map(lambda planes: planes.to(self.device).contiguous())
 
+    def forget(self) -> None:
+        """Free the photos now. A dropped capture holds them until the next full garbage collection."""
+        self._photo.cache_clear()
+
     def frame(self, index: int, long_side: int) -> tuple[Cameras, Photo]:
         """A frame, no larger than `long_side`."""
         camera = self.cameras[index].within(long_side)

@@ -19,8 +19,6 @@ PLACE_WEIGHT = 1e-4
 OVERLAP = 2.2
 # The least deviation, in pixels, across and through a surface. It keeps a closer view free of holes.
 MIN_WIDTH, MIN_THICKNESS = 0.4, 0.1
-# Optical depth for each layer of members. It is high because a slanted surface is larger than its pixels suggest.
-DENSITY = 1.0
 MAX_OPACITY = 0.98
 CURVE_BITS = 20
 ROW, COLUMN = [0, 0, 0, 1, 1, 2], [0, 1, 2, 1, 2, 2]
@@ -33,7 +31,7 @@ class Clusters(Rows):
     weights: Float[Tensor, " cluster"]
     """The members' summed opacity: how many pixels they stand for."""
     areas: Float[Tensor, " cluster"]
-    """The area that they cover, counting every layer."""
+    """The area that they cover times their optical depth, counting every layer."""
     footprints: Float[Tensor, " cluster"]
     """The length of a pixel at their distance."""
     means: Float[Tensor, "cluster 3"]
@@ -87,7 +85,7 @@ class Clusters(Rows):
         scales = torch.maximum(OVERLAP * variances, least**2).sqrt() * self.footprints[:, None]
         layers = self.areas / (2 * math.pi * scales[:, 1] * scales[:, 2])
         # Never more opaque than all the members in a row, so that haze stays haze.
-        opacities = torch.minimum(1 - torch.exp(-DENSITY * layers), self.weights).clamp(1e-3, MAX_OPACITY)
+        opacities = torch.minimum(1 - torch.exp(-layers), self.weights).clamp(1e-3, MAX_OPACITY)
         dc, rest = self.color_sh[:, 0].contiguous(), self.color_sh[:, 1:].contiguous()
         return Splat(self.means, matrix_to_quat(axes), scales.log(), opacities.logit(), dc, rest)
 

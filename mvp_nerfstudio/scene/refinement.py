@@ -32,7 +32,7 @@ SOLID, HOLE_WEIGHT = 0.995, 0.5
 # that a frame needs recover, and view-dependent colour decays, at full strength with FEW_FRAMES or fewer.
 OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 5.0, 12
 TIDY_EVERY = 8
-# Past this many passes over the frames, more steps are smaller ones. Going further would fit the frames and spoil the rest.
+# Past this many passes over the frames, more steps are smaller ones: going further would only overfit.
 MAX_PASSES = 60
 # Photos longer than COARSE_ABOVE pixels are halved for the first part of the steps.
 COARSE_ABOVE, COARSE_UNTIL = 600, 0.65

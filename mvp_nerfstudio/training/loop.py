@@ -1,12 +1,9 @@
 """The training loop: optimiser steps, a moving average of the weights, and any number of processes."""
 
 import copy
-import signal
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from random import Random
 from typing import Any
 
@@ -31,22 +28,8 @@ EARLY_STAGES = ("image_tokenizer", "hint_tokenizer", "register", "stage1", "stag
 MAX_SKIPPED_IN_A_ROW = 50
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Ctrl-C and SIGTERM wait until the block ends."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    kinds = signal.SIGINT, signal.SIGTERM
-    handlers = [signal.signal(kind, lambda kind, _: caught.append(kind)) for kind in kinds]
-    try:
-        yield
-    finally:
-        for kind, handler in zip(kinds, handlers, strict=True):
-            signal.signal(kind, handler)
-    if caught:
-        signal.raise_signal(caught[0])
+class DivergedError(MVPError):
+    """The weights are past saving."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +46,17 @@ class Training:
     def __init__(self, network: MVPNetwork, recipe: Recipe, seed: int = 0) -> None:
         self.network, self.recipe, self.seed = network.train(), recipe, seed
         self.done = self.skipped = self._skipped_in_a_row = 0
+        # Set in any process, this ends `run` in all of them before the next view set.
+        self.stopping = False
         self.rank, self.processes = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         if recipe.batch_size % self.processes:
             raise MVPError(
                 f"The recipe's batch_size of {recipe.batch_size} must be a multiple of the {self.processes} devices."
             )
         network.config = replace(
-            network.config, trained_views=max(recipe.input_views), trained_side=recipe.image_size[0]
+            network.config,
+            trained_views=max(network.config.trained_views, *recipe.input_views),
+            trained_side=max(network.config.trained_side, recipe.image_size[0]),
         )
         for name, parameter in network.named_parameters():
             parameter.requires_grad_(not (recipe.freeze_early_stages and name.startswith(EARLY_STAGES)))
@@ -85,23 +72,42 @@ class Training:
     def run(self, source: Source, workers: int = 0) -> Iterator[dict[str, float]]:
         """Take the steps that are left, yielding each one's losses."""
         recipe = self.recipe
+        if len(set(self._from_each((self.done, self.seed, recipe)))) > 1:
+            raise MVPError(
+                "The machines differ in their step, seed or recipe. Give each the same options and checkpoint."
+            )
         numbers = range(self.done * recipe.batch_size + self.rank, recipe.steps * recipe.batch_size, self.processes)
-        stream = zip(numbers, examples(source, recipe, self.seed, numbers, workers), strict=True)
-        while self.done < recipe.steps:
-            terms = self.accumulate(islice(stream, recipe.batch_size // self.processes))
-            yield self._update(terms)
+        with closing(examples(source, recipe, self.seed, numbers, workers)) as stream:
+            while self.done < recipe.steps and (terms := self._accumulate(stream)) is not None:
+                yield self._update(terms)
 
-    def accumulate(self, share: Iterator[tuple[int, Example]]) -> Float[Tensor, " term"]:
-        """Leave the whole batch's mean gradient in the network, given this process's numbered view sets."""
-        network, shared, count = self.network, self._shared, self.recipe.batch_size // self.processes
+    def _from_each(self, value: Any) -> list[Any]:
+        values = [value] * self.processes
+        if self._shared:
+            dist.all_gather_object(values, value)
+        return values
+
+    def _next(self, stream: Iterator[Example | MVPError]) -> Example | None:
+        """None when it is time to stop. Processes stop and fail together, or the rest would wait for ever."""
+        found = next(stream)
+        stopping, errors = zip(*self._from_each((self.stopping, isinstance(found, MVPError) and found)), strict=True)
+        for error in filter(None, errors):
+            raise error
+        assert isinstance(found, Example)
+        return None if any(stopping) else found.to(self.network.device)
+
+    def _accumulate(self, stream: Iterator[Example | MVPError]) -> Float[Tensor, " term"] | None:
+        """Leave the whole batch's mean gradient in the network, and return its losses."""
+        network, shared, recipe = self.network, self._shared, self.recipe.at(self.done)
         network.zero_grad()
-        recipe = self.recipe.at(self.done)
-        terms = torch.zeros(len(losses.TERMS), device=network.device)
-        for place, (number, example) in enumerate(share, start=1):
-            example = example.to(network.device)
+        count, terms = recipe.batch_size // self.processes, torch.zeros(len(losses.TERMS), device=network.device)
+        for place in range(count):
+            if (example := self._next(stream)) is None:
+                return None
+            number = self.done * recipe.batch_size + place * self.processes + self.rank
             random = torch.Generator(network.device).manual_seed(Random(f"loss {self.seed} {number}").getrandbits(63))
-            with quiet(), shared.no_sync() if shared and place < count else nullcontext():
-                gaussians = (shared or network)(example.inputs, precision=self.recipe.precision, canonicalize=False)
+            with quiet(), shared.no_sync() if shared and place < count - 1 else nullcontext():
+                gaussians = (shared or network)(example.inputs, precision=recipe.precision, canonicalize=False)
                 background = network.background(example.inputs)
                 terms += losses.backward(gaussians, example, background, recipe, self._perceptual, random)
         if count > 1:
@@ -110,23 +116,25 @@ class Training:
             dist.all_reduce(terms)
         return terms / self.recipe.batch_size
 
+    @torch.no_grad()
     def _update(self, terms: Float[Tensor, " term"]) -> dict[str, float]:
         recipe, rate = self.recipe, self.recipe.rate(self.done)
         norm = nn.utils.clip_grad_norm_(self._trained, recipe.max_gradient_norm or torch.inf, foreach=True)
         values = torch.cat([terms, norm[None]])
         # Both are the same in every process, so all skip together.
         finite = bool(values.isfinite().all())
-        with uninterrupted(), torch.no_grad():
-            if finite:
-                self._optimiser.step(rate)
-                # Early on the average is shorter, or it would still be mostly the initial weights.
-                weight = 1 - min(recipe.ema_decay, (1 + self.done) / (10 + self.done))
-                torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), weight)
-            self.done += 1
-            self.skipped += not finite
+        if finite:
+            self._optimiser.step(rate)
+            # Early on the average is shorter, or it would still be mostly the initial weights.
+            weight = 1 - min(recipe.ema_decay, (1 + self.done) / (10 + self.done))
+            torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), weight)
+        self.done += 1
+        self.skipped += not finite
         self._skipped_in_a_row = 0 if finite else self._skipped_in_a_row + 1
         if self._skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
-            raise MVPError(f"The last {MAX_SKIPPED_IN_A_ROW} steps were not finite. Check the data, or lower the rate.")
+            raise DivergedError(
+                f"The last {MAX_SKIPPED_IN_A_ROW} steps were not finite. Check the data, or lower the rate."
+            )
         report = dict(zip((*losses.TERMS, "gradient_norm"), values.tolist(), strict=True)) if finite else {}
         return report | {"learning_rate": rate, "skipped": self.skipped}
 
@@ -139,10 +147,11 @@ class Training:
             with quiet():
                 gaussians = self.average(example.inputs, precision=self.recipe.precision, canonicalize=False)
             images = losses.draw_targets(gaussians, example, slice(None), self.average.background(example.inputs))
-            photos, counted = example.targets.images, example.counted
-            scores += [psnr(images[i], photos[i], None if counted is None else counted[i]) for i in range(len(images))]
+            photos = example.targets.images
+            counted = torch.ones_like(photos[:, 0]) if example.counted is None else example.counted
+            scores += [psnr(*each) for each in zip(images, photos, counted, strict=True) if each[2].any()]
             pictures.append(torch.cat([photos, images.clamp(0, 1)], dim=3)[len(images) // 2].cpu())
-        return Evaluation(sum(scores) / len(scores), pictures)
+        return Evaluation(sum(scores) / max(len(scores), 1), pictures)
 
     def stored(self) -> dict[str, Any]:
         """Tensors and plain values, from which `resumed` goes on."""
@@ -158,10 +167,12 @@ class Training:
         }
 
     @staticmethod
-    def resumed(stored: dict[str, Any], device: torch.device, recipe: Recipe | None = None) -> "Training":
-        """Where a stored run stood, with its own recipe unless another is given."""
+    def resumed(
+        stored: dict[str, Any], device: torch.device, change: Callable[[Recipe], Recipe] = replace
+    ) -> "Training":
+        """Where a stored run stood, with any `change` to its recipe."""
         network = MVPNetwork.of(NetworkConfig(**stored["config"]), stored["weights"]).to(device)
-        training = Training(network, recipe or Recipe(**stored["recipe"]), stored["seed"])
+        training = Training(network, change(Recipe(**stored["recipe"])), stored["seed"])
         training.done, training.skipped = stored["done"], stored["skipped"]
         training.average.load_state_dict(stored["average"])
         training._optimiser.restore(stored["optimiser"])

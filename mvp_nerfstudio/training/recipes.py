@@ -1,4 +1,4 @@
-"""How a network is trained: the paper's three phases, and two recipes that suit a CPU."""
+"""How a network is trained: the paper's three phases, and recipes that suit a CPU."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Literal
 
 from mvp_nerfstudio.report import MVPError
 
-RecipeName = Literal["phase1", "phase2", "phase3", "narrow", "packaged"]
+RecipeName = Literal["phase1", "phase2", "phase3", "narrow", "packaged", "narrow-tune", "packaged-tune"]
 
 # The anchor loss fades over this share of the steps, to this share of its weight.
 ANCHOR_SPAN, ANCHOR_LEFT = 0.4, 0.05
@@ -58,8 +58,8 @@ class Recipe:
     """The weight of the feature loss, beside 1 for the mean squared error."""
     opacity_weight: float = 0.001
     """The weight of the mean opacity towards random directions."""
-    depth_weight: float = 0
-    """The weight of the inputs' depth error, where a scene has depth. The paper has no such loss."""
+    depth_weight: float = 0.002
+    """The weight of the inputs' depth error, where a scene has depth. The paper's scenes have none."""
     anchor_weight: float = 0
     """The weight that at first holds each Gaussian to its pixel's colour and size, and to a distance that the other
     inputs agree on. The paper has no such loss. Without it, a short run from scratch settles on fog."""
@@ -167,3 +167,6 @@ RECIPES: dict[RecipeName, Recipe] = {
         opacity_weight=0,
     ),
 }
+# The rates that a fresh network needs would wreck a trained one.
+RECIPES["narrow-tune"] = replace(RECIPES["narrow"], steps=500, optimizer="adamw", learning_rate=2e-5, anchor_weight=0)
+RECIPES["packaged-tune"] = replace(RECIPES["packaged"], steps=500, learning_rate=5e-4)

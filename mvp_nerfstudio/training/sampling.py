@@ -1,6 +1,7 @@
 """View sets to learn from. Each depends on the seed and its number alone, so a run can resume or be shared out."""
 
-from collections.abc import Callable, Iterator, Sequence
+import signal
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -133,6 +134,9 @@ class Captures:
 
     def _open(self, path: Path) -> tuple[Capture, Capture | None]:
         if path not in self._last:
+            for captures in self._last.values():
+                for capture in filter(None, captures):
+                    capture.forget()
             self._last = {path: self._opener(path)}
         if len(self._last[path][0]) < 2:
             raise MVPError("It has fewer than two training photos.")
@@ -153,8 +157,9 @@ class Captures:
             inputs, _, depth = _framed(capture, given, height, width, zoom)
             targets, counted, _ = _framed(spare if held_out and spare else capture, wanted, height, width, zoom)
             return Example.of(inputs, targets, counted, depth)
-        except MVPError as error:
-            raise MVPError(f"The scene {path} cannot be used. {error}") from error
+        except Exception as error:  # Parsers and decoders raise all kinds, and none says which scene of thousands.
+            cause = error if isinstance(error, MVPError) else f"{type(error).__name__}: {error}"
+            raise MVPError(f"The scene {path} cannot be used. {cause}") from error
 
     def sample(self, recipe: Recipe, seed: int, number: int) -> Example:
         epoch, place = divmod(number, len(self.paths))
@@ -190,9 +195,16 @@ class _Numbered(Dataset):
             return error
 
 
-def examples(source: Source, recipe: Recipe, seed: int, numbers: range, workers: int) -> Iterator[Example]:
-    """The view sets with these numbers, made ahead by `workers` processes."""
-    for example in DataLoader(_Numbered(source, recipe, seed), batch_size=None, sampler=numbers, num_workers=workers):
-        if isinstance(example, MVPError):
-            raise example
-        yield example
+def _ignore_signals(worker: int) -> None:
+    """A worker that died of a signal to the whole job would raise in its parent, which is then trying to save."""
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, signal.SIG_IGN)
+
+
+def examples(
+    source: Source, recipe: Recipe, seed: int, numbers: range, workers: int
+) -> Generator[Example | MVPError, None, None]:
+    """The view sets with these numbers, or why they could not be made. Closing it ends the `workers` processes."""
+    # A view set at the paper's sizes takes hundreds of megabytes of shared memory, so a worker holds only one.
+    ahead = {"num_workers": workers, "prefetch_factor": 1, "worker_init_fn": _ignore_signals} if workers else {}
+    yield from DataLoader(_Numbered(source, recipe, seed), batch_size=None, sampler=numbers, **ahead)  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """A network to train from scratch."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import nn
@@ -16,9 +17,10 @@ DISTANCE, SIZE, OPACITY_LOGIT = 1.5, 0.012, -1.0
 
 
 def fresh_network(config: NetworkConfig, seed: int) -> MVPNetwork:
+    """It has been trained on the least views and pixels that it can take. Training raises both."""
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(seed)
-        network = MVPNetwork(config)
+        network = MVPNetwork(replace(config, trained_views=2, trained_side=config.stride))
         if config.aggregation and not config.stereo_hint:
             _aim_head(network)
     return network

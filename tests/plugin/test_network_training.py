@@ -4,6 +4,7 @@ import shutil
 import signal
 
 import numpy as np
+import psutil
 import pytest
 import safetensors.torch
 import torch
@@ -81,7 +82,7 @@ def test_its_weights_make_a_splat_at_the_size_they_know(taught, capture_dir, tmp
 
 def test_fine_tuning_starts_from_the_weights_given(tmp_path):
     options = "--pipeline.model.weights", "packaged", "--max-num-iterations", 1, "--recipe.learning-rate", 1e-9
-    assert "recipe packaged" in run(*command("procedural", tmp_path, "run", *SMALL, *options))
+    assert "recipe packaged-tune" in run(*command("procedural", tmp_path, "run", *SMALL, *options))
     for name, tensor in safetensors.torch.load_file(PACKAGED).items():
         torch.testing.assert_close(weights(tmp_path, "run")[name], tensor.float())
     run(
@@ -96,18 +97,28 @@ def test_fine_tuning_starts_from_the_weights_given(tmp_path):
 
 
 def test_a_stopped_or_killed_run_resumes_to_the_same_weights(capture_dir, tmp_path):
-    options = *SMALL, "--preset", "packaged", "--max-num-iterations", 30, "--steps-per-save", 3
+    options = *SMALL, "--preset", "packaged", "--max-num-iterations", 40, "--steps-per-save", 3
     run(*command(capture_dir, tmp_path, "whole", *options))
+    first = command(capture_dir, tmp_path, "broken", *options, "--steps-per-eval-all-images", 4)
+    again = "ns-train", "mvp-network", "--load-config", run_dir(tmp_path, "whole").parent / "broken" / "config.yml"
     stops = [(signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 130)]
-    for stamp, (stop, status) in enumerate(stops):
-        with Command(*command(capture_dir, tmp_path, stamp, *options, "--steps-per-eval-all-images", 4)) as running:
-            running.wait_for(f"Step {4 + 8 * stamp}:")
-            os.kill(running.process.pid, stop)
-            running.finish(status)
-        assert not same(weights(tmp_path, stamp), weights(tmp_path, "whole"))
-        options = "--steps-per-save", 3, "--load-dir", run_dir(tmp_path, stamp) / "nerfstudio_models"
-    run(*command(capture_dir, tmp_path, "last", *options))
+    for turn, (stop, status) in enumerate(stops):
+        with Command(*(again if turn else (*first, "--pipeline.datamanager.workers", 1))) as running:
+            running.wait_for(f"Step {4 + 12 * turn}:")
+            # As a terminal or a scheduler does, to the workers too.
+            job = psutil.Process(running.process.pid)
+            for process in (*job.children(recursive=True), job):
+                process.send_signal(stop)
+            assert ("Going on from" in running.finish(status)) == (turn > 0)
+        assert not same(weights(tmp_path, "broken"), weights(tmp_path, "whole"))
+    run(*command(capture_dir, tmp_path, "last", "--load-dir", run_dir(tmp_path, "broken") / "nerfstudio_models"))
     assert same(weights(tmp_path, "last"), weights(tmp_path, "whole"))
+
+
+def test_a_finished_run_is_not_started_again_over_its_weights(taught):
+    before = (taught[0] / "network.safetensors").read_bytes()
+    assert "has taken 12 of its 12 steps" in run("ns-train", "mvp-network", "--load-config", taught[0] / "config.yml", status=1)
+    assert (taught[0] / "network.safetensors").read_bytes() == before
 
 
 def _rank(rank, config, meeting):
@@ -184,7 +195,7 @@ def test_a_captures_depth_comes_in_the_unit_of_its_poses(suffix, tmp_path):
         else:
             Image.fromarray(millimetres.round().astype(np.uint16)).save(tmp_path / frame["depth_file_path"])
     (tmp_path / "transforms.json").write_text(json.dumps(meta))
-    capture = Opener(NerfstudioDataParserConfig(), 64)(tmp_path)[0]
+    capture = Opener(NerfstudioDataParserConfig(), 64, with_depth=True)(tmp_path)[0]
     scale = (capture.poses[0, :3, 3] - capture.poses[1, :3, 3]).norm() / (
         cameras.centres[0] - cameras.centres[1]
     ).norm()

@@ -29,6 +29,14 @@ def training(config=CONFIG, **changes):
     return Training(fresh_network(config, seed=0), replace(RECIPE, **changes))
 
 
-def gradients(run, numbers):
-    run.accumulate(iter([(number, SOURCE.sample(run.recipe, 0, number)) for number in numbers]))
+class Repeating:
+    def __init__(self, example):
+        self.example = example
+
+    def sample(self, recipe, seed, number):
+        return self.example
+
+
+def gradients(run, source=SOURCE):
+    next(run.run(source))
     return {name: parameter.grad for name, parameter in run.network.named_parameters()}

@@ -1,28 +1,22 @@
 import io
 import os
-import signal
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 
+from mvp_nerfstudio import MVPNetwork
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training import loop
 from mvp_nerfstudio.training.recipes import RECIPES, Recipe
+from mvp_nerfstudio.training.sampling import Captures
 from tests.helpers import relative_error
 from tests.plugin.commands import in_processes
-from tests.training.small import CONFIG, RECIPE, SOURCE, gradients, training
+from tests.training.small import CONFIG, RECIPE, SOURCE, Repeating, gradients, training
 
 HINTED = replace(CONFIG, stereo_hint=True)
-
-
-class Repeating:
-    def __init__(self, example):
-        self.example = example
-
-    def sample(self, recipe, seed, number):
-        return self.example
 
 
 def same(ours, theirs):
@@ -44,7 +38,7 @@ def test_the_loss_falls_and_every_parameter_gets_a_gradient(config, optimizer):
 
 @pytest.mark.parametrize("change", [{"checkpointing": False}, {"targets_at_once": 1}, {"targets_at_once": 3}])
 def test_saving_memory_changes_no_gradient(change):
-    plain, other = gradients(training(), [0]), gradients(training(**change), [0])
+    plain, other = gradients(training()), gradients(training(**change))
     assert max(relative_error(other[name], plain[name]) for name in plain) < 1e-4
 
 
@@ -59,11 +53,8 @@ def test_checkpointing_keeps_fewer_activations():
 
 
 def test_a_batch_has_the_mean_gradient_of_its_view_sets():
-    first, second, both = (
-        gradients(training(), [0]),
-        gradients(training(), [1]),
-        gradients(training(batch_size=2), [0, 1]),
-    )
+    first, second = (gradients(training(opacity_weight=0), Repeating(SOURCE.sample(RECIPE, 0, number))) for number in (0, 1))
+    both = gradients(training(batch_size=2, opacity_weight=0))
     assert max(relative_error(both[name], (first[name] + second[name]) / 2) for name in both) < 1e-5
 
 
@@ -76,6 +67,13 @@ def _one_of_two(rank, folder):
     torch.save((report, found), folder / f"{rank}.pt")
     with pytest.raises(MVPError, match="multiple of the 2 devices"):
         training(batch_size=3)
+    with pytest.raises(MVPError, match="machines differ"):
+        next(training(batch_size=2, steps=1 + rank).run(SOURCE))
+    # What stops one process stops both.
+    run.recipe, run.stopping = replace(run.recipe, steps=3), rank == 1
+    assert list(run.run(SOURCE)) == []
+    with pytest.raises(MVPError, match="scene broken cannot be used"):
+        next(training(batch_size=2).run(Captures([Path("broken")], open) if rank else SOURCE))
     dist.destroy_process_group()
 
 
@@ -147,9 +145,6 @@ def test_a_recipe_that_cannot_work_is_refused(change):
         Recipe(**change)
 
 
-def test_an_interrupt_waits_for_the_update():
-    reached = []
-    with pytest.raises(KeyboardInterrupt), loop.uninterrupted():
-        signal.raise_signal(signal.SIGINT)
-        reached.append(True)
-    assert reached
+def test_fine_tuning_keeps_the_sizes_that_the_weights_know():
+    assert (training().average.config.trained_views, training().average.config.trained_side) == (5, 56)
+    assert loop.Training(MVPNetwork(CONFIG), RECIPE).average.config == CONFIG

@@ -37,7 +37,7 @@ def terms(gaussians, example, features=None, **changes):
 
 def test_the_loss_and_its_gradient_are_the_papers_sum(example):
     ours, plain = true_gaussians(example), true_gaussians(example)
-    found = terms(ours, example, torch.nn.L1Loss())
+    found = terms(ours, example, torch.nn.L1Loss(), depth_weight=0)
     images = torch.stack([render(plain, example.targets.cameras[view]).over(1.0) for view in range(3)])
     errors = images - example.targets.images
     loss = errors.square().mean() + 0.2 * errors.abs().mean() + 0.001 * (plain.opacity_sh * C0).sigmoid().mean()

@@ -63,17 +63,19 @@ def test_each_capture_comes_once_an_epoch_and_held_out_frames_never():
     ]
 
 
-def test_thousands_of_captures_are_opened_only_as_they_come_up():
+def test_thousands_of_captures_are_opened_as_they_come_up_and_then_let_go():
     opened = []
-    source = Captures([Path(f"{n}/7") for n in range(10_000)], lambda path: opened.append(path) or marked(path))
+    source = Captures([Path(f"{n}/7") for n in range(10_000)], lambda path: opened.append(marked(path)) or opened[-1])
     list(examples(source, RECIPE, 0, range(3), workers=0))
-    assert len(opened) == 3
+    assert [capture._photo.cache_info().currsize > 0 for capture, _ in opened] == [False, False, True]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_an_unreadable_scene_is_named(workers):
-    with pytest.raises(MVPError, match=r"^The scene some/broken cannot be used. It has no poses.$"):
-        list(examples(Captures([Path("1"), Path("some/broken")], marked), RECIPE, 0, range(2), workers))
+    drawn = examples(Captures([Path("1"), Path("some/broken")], marked), RECIPE, 0, range(2), workers)
+    assert [str(each) for each in drawn if isinstance(each, MVPError)] == [
+        "The scene some/broken cannot be used. It has no poses."
+    ]
 
 
 def test_zoom_keeps_cameras_and_depth_true_to_the_pictures():
