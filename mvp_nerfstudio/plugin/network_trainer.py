@@ -86,9 +86,6 @@ class NetworkTrainerConfig(MVPTrainerConfig):
             raise MVPError("nerfstudio starts several processes only on CUDA devices, and MVP does not run on mps.")
         if self.preset:
             self.changed(RECIPES[self.preset])
-        # Starting again in a run's own folder would replace its checkpoint and its weights.
-        if any(self.get_checkpoint_dir().glob("step-*.ckpt")):
-            self.load_dir, self.load_step = self.get_checkpoint_dir(), None
         if (manager.workers or 0) < 0:
             raise MVPError("workers must not be negative.")
         if (given := manager.scenes or manager.data) is None:
@@ -96,6 +93,12 @@ class NetworkTrainerConfig(MVPTrainerConfig):
                 "Name the scenes with --data: a capture, a folder or a list of them, or the word procedural."
             )
         manager.scenes, manager.eval_data = _absolute(given), manager.eval_data and _absolute(manager.eval_data)
+        # The run is named after all the scenes, not after the one that it shows.
+        manager.data = manager.scenes
+        self.set_experiment_name()
+        # Starting again in a run's own folder would replace its checkpoint and its weights.
+        if any(self.get_checkpoint_dir().glob("step-*.ckpt")):
+            self.load_dir, self.load_step = self.get_checkpoint_dir(), None
         if (shown := manager.eval_data or manager.scenes) == PROCEDURAL:
             manager.data = self.get_base_dir() / "scene"
             write_capture(manager.data, "showroom", frames=24, height=160, width=240, seed=0)

@@ -82,7 +82,6 @@ class MVPTrainerConfig(TrainerConfig):
         """Refuse what cannot run, and make the paths absolute so that later commands work from any folder."""
         check_choices(self.pipeline.choices() | {"steps": self.max_num_iterations})
         self.output_dir: Path = self.output_dir.resolve()
-        self.set_experiment_name()
         self._prepare()
         manager = self.pipeline.datamanager
         manager.data = Path(os.path.abspath(manager.data or manager.dataparser.data))

@@ -21,6 +21,7 @@ from mvp_nerfstudio.scene.clusters import Clusters, curve_order
 from mvp_nerfstudio.scene.selection import cover
 
 MIN_OPACITY = 0.01
+# The share of a view's mean opacity past which a Gaussian counts as a surface.
 SOLID = 0.75
 # Which of a view's nearest cameras, itself being 0, settle its Gaussians' opacity.
 WITNESS_RANKS = (0, 1, 2, 4)

@@ -22,9 +22,8 @@ TERMS = ("total", "mse", "perceptual", "opacity", "depth", "anchor")
 DEPTH_TOLERANCE = 0.02
 # With log_mse, a target gains little from an error under this: 37 dB.
 MSE_FLOOR = 2e-4
-# In pixels.
-ANCHOR_SIZE = 0.7
-SMOOTHNESS, PARALLAX = 3, 8
+# The anchor's size in pixels, and the weights of its two terms on distance.
+ANCHOR_SIZE, SMOOTHNESS, PARALLAX = 0.7, 3, 8
 
 
 def draw_targets(gaussians: Gaussians, example: Example, targets: slice, background: Tensor) -> Images:
@@ -62,7 +61,7 @@ def _parallax_error(gaussians: Gaussians, views: ViewSet) -> Scalar:
 
 
 def _anchor_error(gaussians: Gaussians, example: Example) -> Scalar:
-    """How far each Gaussian is from its pixel's colour and size, and from its neighbours' distance."""
+    """How far each Gaussian is from its pixel's colour and size, and from a smooth surface that the inputs agree on."""
     images, cameras = example.inputs.images, example.inputs.cameras
     color = F.mse_loss(harmonics.dc_to_color(gaussians.color_sh[:, 0]), images.permute(0, 2, 3, 1).flatten(0, 2))
     distances = (gaussians.means.unflatten(0, (len(images), -1)) - cameras.centres[:, None]).norm(dim=-1).log()

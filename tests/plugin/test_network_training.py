@@ -55,7 +55,7 @@ def scenes(capture_dir, tmp_path_factory):
 def taught(scenes, tmp_path_factory):
     folder, before = tmp_path_factory.mktemp("taught"), set(scenes.rglob("*"))
     output = run(*command(scenes, folder, "run", *SMALL, "--max-num-iterations", 12, "--steps-per-eval-all-images", 6))
-    assert set(scenes.rglob("*")) == before
+    assert set(scenes.rglob("*")) == before and (folder / scenes.name).is_dir()
     return run_dir(folder, "run"), output
 
 
@@ -117,7 +117,9 @@ def test_a_stopped_or_killed_run_resumes_to_the_same_weights(capture_dir, tmp_pa
 
 def test_a_finished_run_is_not_started_again_over_its_weights(taught):
     before = (taught[0] / "network.safetensors").read_bytes()
-    assert "has taken 12 of its 12 steps" in run("ns-train", "mvp-network", "--load-config", taught[0] / "config.yml", status=1)
+    assert "has taken 12 of its 12 steps" in run(
+        "ns-train", "mvp-network", "--load-config", taught[0] / "config.yml", status=1
+    )
     assert (taught[0] / "network.safetensors").read_bytes() == before
 
 

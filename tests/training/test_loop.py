@@ -53,7 +53,9 @@ def test_checkpointing_keeps_fewer_activations():
 
 
 def test_a_batch_has_the_mean_gradient_of_its_view_sets():
-    first, second = (gradients(training(opacity_weight=0), Repeating(SOURCE.sample(RECIPE, 0, number))) for number in (0, 1))
+    first, second = (
+        gradients(training(opacity_weight=0), Repeating(SOURCE.sample(RECIPE, 0, number))) for number in (0, 1)
+    )
     both = gradients(training(batch_size=2, opacity_weight=0))
     assert max(relative_error(both[name], (first[name] + second[name]) / 2) for name in both) < 1e-5
 
