@@ -21,6 +21,11 @@ class MVPError(Exception):
     """A problem that the user can mend. The message names the cause and the way on."""
 
 
+def one_line(error: Exception) -> str:
+    """Another library's error, short enough to quote in a message."""
+    return " ".join(f"{type(error).__name__}: {error}".split())[:200]
+
+
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """For commands: an MVPError ends the process with its message and status 1, without a traceback."""

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
-from mvp_nerfstudio.report import MVPError, console
+from mvp_nerfstudio.report import MVPError, console, one_line
 
 REPOSITORY, FILENAME = "Gynjn/MVP", "mvp.pt"
 PACKAGED = Path(__file__).with_name("packaged.safetensors")
@@ -52,7 +52,7 @@ def _released() -> Origin:
             console.print(f"Downloading the authors' weights from {REPOSITORY} on Hugging Face.")
             path = hub.hf_hub_download(REPOSITORY, FILENAME)
         except Exception as error:  # The hub's HTTP client shares no base class with its own errors.
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            cause = one_line(error)
             raise MVPError(f"{FILENAME} of {REPOSITORY} is not cached and could not be downloaded ({cause})") from error
     return Origin("released", Path(path))
 

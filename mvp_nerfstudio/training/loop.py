@@ -22,6 +22,7 @@ from mvp_nerfstudio.training.optimiser import Optimiser
 from mvp_nerfstudio.training.perceptual import PerceptualLoss
 from mvp_nerfstudio.training.recipes import Recipe
 from mvp_nerfstudio.training.sampling import Example, Source, examples
+from mvp_nerfstudio.training.seeds import generator
 
 EARLY_STAGES = ("image_tokenizer", "hint_tokenizer", "register", "stage1", "stage2", "merge_block", "resize_block")
 # So many skipped steps in a row are no accident.
@@ -63,7 +64,6 @@ class Training:
         self._shared = DistributedDataParallel(network) if self.processes > 1 else None
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         network.checkpointing = recipe.checkpointing
-        self._trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._optimiser = Optimiser(network, recipe)
         self._perceptual = None
         if recipe.perceptual != "none" and recipe.perceptual_weight:
@@ -105,13 +105,13 @@ class Training:
             if (example := self._next(stream)) is None:
                 return None
             number = self.done * recipe.batch_size + place * self.processes + self.rank
-            random = torch.Generator(network.device).manual_seed(Random(f"loss {self.seed} {number}").getrandbits(63))
+            random = generator(Random(f"loss {self.seed} {number}"), network.device)
             with quiet(), shared.no_sync() if shared and place < count - 1 else nullcontext():
                 gaussians = (shared or network)(example.inputs, precision=recipe.precision, canonicalize=False)
                 background = network.background(example.inputs)
                 terms += losses.backward(gaussians, example, background, recipe, self._perceptual, random)
         if count > 1:
-            torch._foreach_div_([each.grad for each in self._trained if each.grad is not None], count)
+            torch._foreach_div_([each.grad for each in network.parameters() if each.grad is not None], count)
         if shared:
             dist.all_reduce(terms)
         return terms / self.recipe.batch_size
@@ -119,7 +119,7 @@ class Training:
     @torch.no_grad()
     def _update(self, terms: Float[Tensor, " term"]) -> dict[str, float]:
         recipe, rate = self.recipe, self.recipe.rate(self.done)
-        norm = nn.utils.clip_grad_norm_(self._trained, recipe.max_gradient_norm or torch.inf, foreach=True)
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), recipe.max_gradient_norm or torch.inf, foreach=True)
         values = torch.cat([terms, norm[None]])
         # Both are the same in every process, so all skip together.
         finite = bool(values.isfinite().all())

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.report import MVPError, one_line
 
 Images = Float[Tensor, "view 3 height width"]
 Filters = list[tuple[Tensor, Tensor]]
@@ -52,9 +52,8 @@ class PerceptualLoss(nn.Module):
         try:
             filters = iter(_vgg19_filters() if name == "vgg19" else _vgg16_filters())
         except Exception as error:  # Two HTTP clients and two file readers share no base class.
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
             raise MVPError(
-                f"The weights of {name} could not be had ({cause}). "
+                f"The weights of {name} could not be had ({one_line(error)}). "
                 "Choose another perceptual loss for the recipe: vgg19, vgg16 or none."
             ) from error
         layers: list[nn.Module] = []

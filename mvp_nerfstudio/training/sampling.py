@@ -18,6 +18,7 @@ from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.scene.capture import Capture
 from mvp_nerfstudio.training.procedural.shoots import shoot
 from mvp_nerfstudio.training.recipes import Recipe
+from mvp_nerfstudio.training.seeds import generator
 
 Maps = Float[Tensor, "view height width"]
 
@@ -163,9 +164,7 @@ class Captures:
 
     def sample(self, recipe: Recipe, seed: int, number: int) -> Example:
         epoch, place = divmod(number, len(self.paths))
-        order = torch.randperm(
-            len(self.paths), generator=torch.Generator().manual_seed(Random(f"{seed} {epoch}").getrandbits(63))
-        )
+        order = torch.randperm(len(self.paths), generator=generator(Random(f"{seed} {epoch}")))
         random, counts = Random(f"frames {seed} {number}"), _counts(recipe, seed, number)
         example = self._example(recipe, self.paths[order[place]], random, counts, held_out=False)
         assert example is not None

@@ -15,6 +15,7 @@ from mvp_nerfstudio.training.procedural.layouts import Kind
 from mvp_nerfstudio.training.procedural.materials import log_uniform
 from mvp_nerfstudio.training.procedural.scene import Scene
 from mvp_nerfstudio.training.procedural.walks import Walk, jitter, random_walk
+from mvp_nerfstudio.training.seeds import generator
 
 Images = Float[Tensor, "view 3 height width"]
 
@@ -61,6 +62,6 @@ def shoot(
     cameras = random_walk(walk, random, frames, height, width).to(device)
     images, depth = Scene(random.getrandbits(63), kind, cameras, shadow_side=max(height, width)).draw(cameras)
     images = _blurred(_exposed(images, cameras, random).clamp_(0, 1), random)
-    grain = torch.Generator(device).manual_seed(random.getrandbits(63))
+    grain = generator(random, device)
     images += log_uniform(random, 0.001, 0.012) * torch.randn(images.shape, generator=grain, device=device)
     return ViewSet(images.clamp_(0, 1).mul_(255).round_().div_(255), _misposed(cameras, random)), depth

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.training.procedural.materials import log_uniform
+from mvp_nerfstudio.training.seeds import generator
 
 Walk = Literal["orbit", "video", "scattered", "survey"]
 Points = Float[Tensor, "frame 3"]
@@ -35,7 +36,7 @@ def orbit(frames: int, height: int, width: int, degrees: float = 360) -> Cameras
 
 def jitter(random: Random, *shape: int) -> Tensor:
     """Independent normal values."""
-    return torch.randn(shape, generator=torch.Generator().manual_seed(random.getrandbits(63)))
+    return torch.randn(shape, generator=generator(random))
 
 
 def _drift(random: Random, frames: int, channels: int) -> Float[Tensor, "frame channel"]:
