@@ -11,7 +11,7 @@ import tyro
 from matplotlib.figure import Figure
 
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.network.model import autocast
+from mvp_nerfstudio.network.ops import choose
 from mvp_nerfstudio.network.pyramid import Stage
 from mvp_nerfstudio.training.procedural import orbit
 
@@ -21,7 +21,7 @@ PYRAMID, FLAT = "pyramid", "all views, no merging"
 @torch.no_grad()
 def measure(design: str, views: int, height: int, width: int) -> tuple[float, float]:
     """Seconds for the paper's 14 blocks on all views at once, and the GiB that they add to the peak memory."""
-    paper = PRESETS["paper"]
+    paper, ops = PRESETS["paper"], choose(torch.device("cpu"), "auto", fast=True)
     flat = [replace(paper, scopes=("global",) * 3, patch_size=paper.patch_size // 2**level) for level in range(3)]
     stages = [Stage(paper if design == PYRAMID else flat[level], level) for level in range(3)]
 
@@ -29,8 +29,8 @@ def measure(design: str, views: int, height: int, width: int) -> tuple[float, fl
         start, cameras = time.perf_counter(), orbit(count, height, width, degrees=150)
         for stage, channels in zip(stages, paper.widths, strict=True):
             rows, columns = stage.grid(cameras)
-            with autocast(torch.device("cpu"), "auto"):
-                stage(torch.randn(count, paper.registers + rows * columns, channels), cameras)
+            with ops.rounding():
+                stage(torch.randn(count, paper.registers + rows * columns, channels), cameras, ops)
         return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
     (_, before), (seconds, after) = run(1), run(views)

@@ -1,13 +1,13 @@
 """How the package speaks to its user: messages, progress and errors."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 
 T = TypeVar("T")
 
@@ -45,15 +45,22 @@ def quiet() -> Iterator[None]:
         console.quiet = before
 
 
-def progress(items: Iterable[T], description: str, total: int) -> Iterator[T]:
-    """Iterate with a bar on a terminal, and with an occasional line in a log."""
-    if console.is_terminal and not console.quiet:
-        yield from track(items, description, total=total, console=console, transient=True)
+def progress(
+    items: Iterable[T], description: str, total: int, reached: Callable[[T], int] | None = None
+) -> Iterator[T]:
+    """Iterate with a bar on a terminal, and with an occasional line in a log. `reached` tells how far an item is."""
+    if console.quiet:
+        yield from items
         return
-    console.print(f"{description}: 0/{total}")
-    last = perf_counter()
-    for done, item in enumerate(items, start=1):
-        yield item
-        if perf_counter() - last > SECONDS_BETWEEN_LOG_LINES:
-            console.print(f"{description}: {done}/{total}")
-            last = perf_counter()
+    last, bar = perf_counter(), Progress(console=console, transient=True)
+    task = bar.add_task(description, total=total)
+    with bar if console.is_terminal else nullcontext():
+        if not console.is_terminal:
+            console.print(f"{description}: 0/{total}")
+        for number, item in enumerate(items, start=1):
+            done = number if reached is None else reached(item)
+            yield item
+            bar.update(task, completed=done)
+            if not console.is_terminal and perf_counter() - last > SECONDS_BETWEEN_LOG_LINES:
+                console.print(f"{description}: {done}/{total}")
+                last = perf_counter()

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 
 # No test reaches the real hub. Those of the download point their own processes at a mock.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -9,6 +10,9 @@ from hypothesis import settings
 from mvp_nerfstudio import cli
 from mvp_nerfstudio.network.config import PRESETS
 from tests.helpers import golden_network
+
+# Everything else runs where only the library's own dependencies are installed.
+collect_ignore = [] if find_spec("nerfstudio") else ["plugin", "test_packaging.py"]
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")

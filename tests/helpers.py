@@ -2,6 +2,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from mvp_nerfstudio.geometry.cameras import Cameras
@@ -10,6 +11,8 @@ from mvp_nerfstudio.geometry.rotations import Similarity, quat_to_matrix
 from mvp_nerfstudio.network.model import MVPNetwork
 
 GOLDEN = Path(__file__).parent / "network" / "golden"
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def random_similarity(seed, scale=3.7):

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from mvp_nerfstudio.geometry.rotations import Similarity
+from mvp_nerfstudio.geometry.transfer import like, sent
 from mvp_nerfstudio.report import MVPError
 
 
@@ -37,7 +38,7 @@ class Cameras:
 
     @property
     def world_to_camera(self) -> Float[Tensor, "*batch 4 4"]:
-        return torch.linalg.inv(self.camera_to_world)
+        return torch.linalg.inv_ex(self.camera_to_world).inverse
 
     @property
     def matrices(self) -> Float[Tensor, "*batch 3 3"]:
@@ -47,19 +48,23 @@ class Cameras:
         return torch.stack([fx, zero, cx, zero, fy, cy, zero, zero, zero + 1], dim=-1).unflatten(-1, (3, 3))
 
     def to(self, target: torch.device | torch.dtype) -> "Cameras":
-        return replace(self, intrinsics=self.intrinsics.to(target), camera_to_world=self.camera_to_world.to(target))
+        tensors = self.intrinsics, self.camera_to_world
+        intrinsics, poses = (
+            each.to(target) if isinstance(target, torch.dtype) else sent(each, target) for each in tensors
+        )
+        return Cameras(intrinsics, poses, self.height, self.width)
 
     def moved(self, similarity: Similarity) -> "Cameras":
         return replace(self, camera_to_world=similarity.poses(self.camera_to_world))
 
     def resized(self, height: int, width: int) -> "Cameras":
         """The same field of view on another pixel grid."""
-        factors = self.intrinsics.new_tensor([width / self.width, height / self.height] * 2)
+        factors = like([width / self.width, height / self.height] * 2, self.intrinsics)
         return Cameras(self.intrinsics * factors, self.camera_to_world, height, width)
 
     def window(self, top: int, left: int, height: int, width: int) -> "Cameras":
         """The same pixels, cropped or extended."""
-        shift = self.intrinsics.new_tensor([0, 0, left, top])
+        shift = like([0, 0, left, top], self.intrinsics)
         return Cameras(self.intrinsics - shift, self.camera_to_world, height, width)
 
     def within(self, long_side: int) -> "Cameras":
@@ -67,16 +72,20 @@ class Cameras:
         factor = min(1.0, long_side / max(self.height, self.width))
         return self.resized(max(1, round(self.height * factor)), max(1, round(self.width * factor)))
 
-    def rays(self) -> Float[Tensor, "*batch height width 3"]:
+    def ray_planes(self) -> Float[Tensor, "*batch 3 height width"]:
         """Each pixel's ray in the world's axes, as long as one unit of depth."""
-        fx, fy, cx, cy = self.intrinsics[..., None, None, :].unbind(-1)
+        fx, fy, cx, cy = self.intrinsics[..., None, None, None, :].unbind(-1)
         x = (torch.arange(self.width, device=fx.device) + 0.5 - cx) / fx
         y = (torch.arange(self.height, device=fx.device)[:, None] + 0.5 - cy) / fy
-        local = torch.stack(torch.broadcast_tensors(x, y, torch.ones_like(x)), dim=-1)
-        return local @ self.rotations.mT[..., None, :, :]
+        right, down, forward = self.rotations[..., None, None, :].unbind(-1)
+        return right * x + (down * y + forward)
+
+    def rays(self) -> Float[Tensor, "*batch height width 3"]:
+        return self.ray_planes().movedim(-3, -1).contiguous()
 
     def unproject(self, depth: Float[Tensor, "*batch height width"]) -> Float[Tensor, "*batch height width 3"]:
-        return self.centres[..., None, None, :] + self.rays() * depth[..., None]
+        points = torch.addcmul(self.centres[..., None, None], self.ray_planes(), depth[..., None, :, :])
+        return points.movedim(-3, -1).contiguous()
 
     def _homogeneous(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "*batch 3 point"]:
         projection = self.matrices @ self.world_to_camera[..., :3, :]

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from mvp_nerfstudio.geometry.transfer import like
+
 Maps = Float[Tensor, "map height width"]
 
 # How much of a fitted plane's slope is believed when little of the map is known.
@@ -26,10 +28,10 @@ def fill_inverse_depth(inverse: Maps, known: Maps) -> Maps:
     rows, columns = (torch.linspace(-1, 1, side, device=inverse.device) for side in inverse.shape[1:])
     terms = F.pad(torch.cartesian_prod(rows, columns), (0, 1), value=1)
     values, weights = inverse.flatten(1), known.flatten(1) + 1e-6
-    prior, robust = torch.diag(terms.new_tensor([SLOPE_PRIOR, SLOPE_PRIOR, 0])) * len(terms), weights
+    prior, robust = torch.diag(like([SLOPE_PRIOR, SLOPE_PRIOR, 0], terms)) * len(terms), weights
     for _ in range(4):
         weighted = terms.T * robust[:, None]
-        plane = (terms @ torch.linalg.solve(weighted @ terms + prior, weighted @ values[..., None]))[..., 0]
+        plane = (terms @ torch.linalg.solve_ex(weighted @ terms + prior, weighted @ values[..., None]).result)[..., 0]
         robust = weights / (1 + (10 * (values - plane) / values) ** 2)
     plane, nearby = plane.view_as(inverse), fill(inverse, known)
     return (plane + fill(inverse - plane, known)).clamp(0.5 * nearby, 1.3 * nearby)

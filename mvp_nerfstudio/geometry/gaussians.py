@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.rotations import Similarity
+from mvp_nerfstudio.geometry.transfer import like
 
 Self = TypeVar("Self", bound="Rows")
 
@@ -40,6 +41,11 @@ class Rows:
 
     def to(self: Self, device: torch.device | str) -> Self:
         return self.map(lambda tensor: tensor.to(device))
+
+    def fill(self: Self, other: Self) -> Self:
+        for own, given in zip(self.tensors().values(), other.tensors().values(), strict=True):
+            own.copy_(given)
+        return self
 
     @classmethod
     def cat(cls: type[Self], parts: Sequence[Self]) -> Self:
@@ -97,7 +103,7 @@ class Gaussians(Rows):
         return Splat(self.means, self.quats, self.log_scales, logits, self.color_sh[:, 0], self.color_sh[:, 1:])
 
     def moved(self, similarity: Similarity) -> "Gaussians":
-        turn = harmonics.rotation(similarity.rotation, self.opacity_sh.shape[1]).to(self.opacity_sh)
+        turn = like(harmonics.rotation(similarity.rotation, self.opacity_sh.shape[1]), self.opacity_sh)
         return Gaussians(*_moved_shapes(self, similarity), _turned(self.color_sh, similarity), self.opacity_sh @ turn.T)
 
 
@@ -110,4 +116,4 @@ def _turned(
 ) -> Float[Tensor, "gaussian coefficient 3"]:
     turn = harmonics.rotation(similarity.rotation, color_sh.shape[1]).contiguous()
     # One wide product: a batch of millions of tiny ones is far slower.
-    return (color_sh.flatten(1) @ torch.kron(turn, torch.eye(3).to(turn)).to(color_sh).T).unflatten(1, (-1, 3))
+    return (color_sh.flatten(1) @ like(torch.kron(turn, torch.eye(3).to(turn)), color_sh).T).unflatten(1, (-1, 3))

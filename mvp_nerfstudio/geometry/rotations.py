@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from mvp_nerfstudio.geometry.transfer import like
+
 
 def quat_to_matrix(quats: Float[Tensor, "*batch 4"]) -> Float[Tensor, "*batch 3 3"]:
     w, x, y, z = F.normalize(quats, dim=-1).unbind(-1)
@@ -44,11 +46,11 @@ class Similarity:
         return Similarity(self.rotation.T, -self.rotation.T @ self.translation / self.scale, 1 / self.scale)
 
     def points(self, points: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 3"]:
-        return points @ (self.scale * self.rotation.T).to(points) + self.translation.to(points)
+        return points @ like(self.scale * self.rotation.T, points) + like(self.translation, points)
 
     def quats(self, quats: Float[Tensor, "*batch 4"]) -> Float[Tensor, "*batch 4"]:
         w, x, y, z = matrix_to_quat(self.rotation).tolist()
-        return quats @ quats.new_tensor([[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]])
+        return quats @ like([[w, x, y, z], [-x, w, z, -y], [-y, -z, w, x], [-z, y, -x, w]], quats)
 
     def poses(self, camera_to_world: Float[Tensor, "*batch 4 4"]) -> Float[Tensor, "*batch 4 4"]:
         moved = camera_to_world.to(torch.float64, copy=True)

@@ -1,1 +1,1 @@
-"""Numba kernels for the CPU. Each is held by a test to the plain torch formula that it names."""
+"""Kernels, imported on first use. A test holds each to the plain torch formula that it equals."""

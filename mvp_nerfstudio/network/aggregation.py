@@ -1,62 +1,61 @@
 """Pyramidal feature aggregation: convolutions fuse the three stages, from coarse to fine."""
 
-import torch.nn.functional as F
-from jaxtyping import Float
-from torch import Tensor, nn
+from typing import Any
+
+from torch import nn
 
 from mvp_nerfstudio.network.config import NetworkConfig
-from mvp_nerfstudio.network.fast_cpu import Conv3x3
+from mvp_nerfstudio.network.ops.plain import Map, Ops
 from mvp_nerfstudio.network.positions import sines
-
-Map = Float[Tensor, "view _channel _row _column"]
-Patches = Float[Tensor, "view _row _column _channel"]
-
-
-def _with_positions(x: Patches) -> Patches:
-    _, rows, columns, channels = x.shape
-    return x + 0.1 * sines(rows, columns, channels, x.device)
 
 
 class ResidualUnit(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv1 = Conv3x3(width, width)
-        self.conv2 = Conv3x3(width, width)
+        self.conv1 = nn.Conv2d(width, width, 3, padding=1)
+        self.conv2 = nn.Conv2d(width, width, 3, padding=1)
 
-    def forward(self, x: Map) -> Map:
-        # The skip carries relu(x), not x: the released weights were trained that way.
-        x = F.relu(x)
-        return x + self.conv2(F.relu(self.conv1(x)))
+    def forward(self, x: Map, ops: Ops, **after: Any) -> Map:
+        """`x` has passed the unit's first ReLU, and the skip carries that: the released weights were trained so."""
+        return ops.convolve(ops.convolve(x, self.conv1, relu=True), self.conv2, plus=x, **after)
 
 
 class Fusion(nn.Module):
-    def __init__(self, width: int, *, coarsest: bool, finest: bool) -> None:
+    def __init__(self, width: int, *, coarsest: bool) -> None:
         super().__init__()
-        self.finest = finest
         self.out_conv = nn.Conv2d(width, width, 1)
         if not coarsest:
             self.resConfUnit1 = ResidualUnit(width)
         self.resConfUnit2 = ResidualUnit(width)
 
-    def forward(self, level: Map, coarser: Map | None) -> Map:
-        # Equals out_conv(up(x)) at a quarter of the cost: a 1x1 convolution commutes with interpolation.
-        x = self.out_conv(self.resConfUnit2(level if coarser is None else coarser + self.resConfUnit1(level)))
-        return x if self.finest else F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True)
+    def forward(self, x: Map, coarser: Map | None, ops: Ops) -> Map:
+        if coarser is not None:
+            x = self.resConfUnit1(x, ops, coarser=coarser, relu=True)
+        # The next level upsamples this. That equals out_conv(up(x)): a 1x1 convolution commutes with interpolation.
+        return ops.linear(self.resConfUnit2(x, ops), self.out_conv.weight, self.out_conv.bias)
 
 
 class Aggregation(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         fused = config.fusion_width
-        self.scratch = nn.ModuleDict({"output_conv1": Conv3x3(fused, fused)})
+        self.scratch = nn.ModuleDict({"output_conv1": nn.Conv2d(fused, fused, 3, padding=1)})
         for stage, width in enumerate(config.widths, start=1):
             self.add_module(f"norm{stage}", nn.LayerNorm(width))
-            self.scratch[f"layer{stage}_rn"] = Conv3x3(width, fused, bias=False)
-            self.scratch[f"refinenet{stage}"] = Fusion(fused, coarsest=stage == 3, finest=stage == 1)
+            self.scratch[f"layer{stage}_rn"] = nn.Conv2d(width, fused, 3, padding=1, bias=False)
+            self.scratch[f"refinenet{stage}"] = Fusion(fused, coarsest=stage == 3)
 
-    def forward(self, stages: list[Patches]) -> Patches:
+    def positions(self, stages: list[Map]) -> list[Map]:
+        """What is added to each stage, and to the result."""
+        widths = [*(stage.shape[3] for stage in stages), len(self.get_parameter("scratch.output_conv1.bias"))]
+        grids = zip([*stages, stages[0]], widths, strict=True)
+        return [sines(x.shape[1], x.shape[2], width, x.device)[None] for x, width in grids]
+
+    def forward(self, stages: list[Map], positions: list[Map], ops: Ops) -> Map:
+        layers: dict[str, Any] = dict(self.named_children()) | dict(self.scratch)
         x = None
         for stage in (3, 2, 1):
-            level = _with_positions(self.get_submodule(f"norm{stage}")(stages[stage - 1].float()))
-            x = self.scratch[f"refinenet{stage}"](self.scratch[f"layer{stage}_rn"](level.permute(0, 3, 1, 2)), x)
-        return _with_positions(self.scratch["output_conv1"](x).permute(0, 2, 3, 1))
+            level = ops.norm(stages[stage - 1], layers[f"norm{stage}"], plus=positions[stage - 1])
+            x = layers[f"refinenet{stage}"](ops.convolve(level, layers[f"layer{stage}_rn"], relu=True), x, ops)
+        assert x is not None
+        return ops.convolve(x, layers["output_conv1"], plus=positions[3])

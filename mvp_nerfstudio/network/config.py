@@ -5,6 +5,8 @@ from typing import Literal
 
 Scope = Literal["frame", "group", "global"]
 HEAD_WIDTH = 64
+# Of the RMS norms. The layer norms have the same, which is torch's default.
+NORM_EPS = 1e-5
 
 
 @dataclass(frozen=True)

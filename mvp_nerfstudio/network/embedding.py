@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from einops.layers.torch import Rearrange
+from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 
@@ -12,17 +12,21 @@ CHANNELS = 12
 
 
 def pixel_channels(
-    images: Float[Tensor, "view 3 height width"], cameras: Cameras
-) -> Float[Tensor, "view height width 12"]:
-    directions = F.normalize(cameras.rays(), dim=-1)
-    origins = cameras.centres[:, None, None].expand_as(directions)
-    moments = torch.linalg.cross(origins, directions)
-    return torch.cat([origins, directions, moments, images.permute(0, 2, 3, 1) * 2 - 1], dim=-1)
+    images: Float[Tensor, "view 3 _height _width"], cameras: Cameras
+) -> Float[Tensor, "view 12 height width"]:
+    """Where the cameras are larger than the images, the last row and column repeat."""
+    images = F.pad(images, (0, cameras.width - images.shape[3], 0, cameras.height - images.shape[2]), mode="replicate")
+    (x, y, z), (a, b, c) = cameras.ray_planes().unbind(1), cameras.centres[..., None, None].unbind(1)
+    closeness = (x * x + y * y + z * z).rsqrt()
+    x, y, z = x * closeness, y * closeness, z * closeness
+    planes = a, b, c, x, y, z, b * z - c * y, c * x - a * z, a * y - b * x, *(images * 2 - 1).unbind(1)
+    return torch.stack(torch.broadcast_tensors(*planes), dim=1)
 
 
-def tokenizer(channels: int, patch_size: int, width: int) -> nn.Sequential:
-    return nn.Sequential(
-        Rearrange("view (row i) (column j) channel -> view (row column) (i j channel)", i=patch_size, j=patch_size),
-        nn.Linear(channels * patch_size**2, width, bias=False),
-        nn.LayerNorm(width, bias=False),
-    )
+def patches(planes: Float[Tensor, "view _channel _height _width"], size: int) -> Float[Tensor, "view token value"]:
+    return rearrange(planes, "view channel (row i) (column j) -> view (row column) (i j channel)", i=size, j=size)
+
+
+def tokenizer(channels: int, patch_size: int, width: int) -> nn.ModuleDict:
+    linear, norm = nn.Linear(channels * patch_size**2, width, bias=False), nn.LayerNorm(width, bias=False)
+    return nn.ModuleDict({"1": linear, "2": norm})

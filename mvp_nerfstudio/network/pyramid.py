@@ -12,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.network.attention import Block, Tokens
 from mvp_nerfstudio.network.config import HEAD_WIDTH, NetworkConfig
-from mvp_nerfstudio.network.positions import Encoding, PRoPE, Rotary
+from mvp_nerfstudio.network.ops.plain import Map, Ops
+from mvp_nerfstudio.network.positions import prope, rotary
 
 
 def run(part: Callable[..., Tensor], *arguments: Any, checkpointing: bool) -> Tensor:
@@ -35,26 +36,24 @@ class Stage(nn.ModuleList):
         """How many of `views` consecutive views the odd blocks join."""
         return {"frame": 1, "group": self.config.group_size, "global": views}[self.config.scopes[self.level]]
 
-    def forward(self, x: Tokens, cameras: Cameras, checkpointing: bool = False) -> Tokens:
+    def forward(self, x: Tokens, cameras: Cameras, ops: Ops, checkpointing: bool = False) -> Tokens:
+        """Without gradients, `x` may be overwritten."""
         grid, registers = self.grid(cameras), self.config.registers
-        within = Rotary(grid, registers, HEAD_WIDTH, x.device) if self.level else Encoding()
-        across = within if self.config.scopes[self.level] == "frame" else PRoPE(cameras, grid, registers)
-        x = x.float()
+        within = rotary(grid, registers, HEAD_WIDTH, x.device) if self.level else None
+        across = within if self.config.scopes[self.level] == "frame" else prope(cameras, grid, registers)
         for index, block in enumerate(self):
             encoding, span = (across, self.span(len(x))) if index % 2 else (within, 1)
-            x = run(block, x, encoding, span, checkpointing=checkpointing)
+            x = run(block, x, encoding, span, ops, checkpointing=checkpointing)
         return x
 
-    def patch_map(self, x: Tokens, cameras: Cameras) -> Float[Tensor, "view row column width"]:
-        return x[:, self.config.registers :].unflatten(1, self.grid(cameras))
+    def patch_map(self, x: Tokens, cameras: Cameras, ops: Ops) -> Map:
+        """A copy, at the precision of `ops`."""
+        return x[:, self.config.registers :].to(ops.dtype, copy=True).unflatten(1, self.grid(cameras))
 
 
 def merge_tokens(
-    registers: Float[Tensor, "view register narrow"],
-    patches: Float[Tensor, "view row column narrow"],
-    resize: nn.Linear,
-    merge: nn.Conv2d,
-) -> Tokens:
+    registers: Float[Tensor, "view register narrow"], patches: Map, resize: nn.Linear, merge: nn.Conv2d
+) -> Float[Tensor, "view token wide"]:
     """Token merging: four patches become one wider token."""
     merged = rearrange(merge(patches.permute(0, 3, 1, 2)), "view width row column -> view (row column) width")
-    return torch.cat([resize(registers), merged], dim=1)
+    return torch.cat([resize(registers), merged], dim=1).float()

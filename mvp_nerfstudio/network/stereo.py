@@ -38,21 +38,22 @@ def _shrunk(images: Float[Tensor, "view 3 _height _width"], cameras: Cameras) ->
 def _rank_neighbours(cameras: Cameras, points: Float[Tensor, "view point 3"]) -> Int[Tensor, "view neighbour"]:
     """For each view, the others that best triangulate its `points`, favouring points that are not yet served."""
     ranked = []
-    for view, own in enumerate(points):
-        column, row, depth = cameras.project(own).unbind(1)
+    for views in torch.arange(len(points), device=points.device).split(64):
+        own, rows = points[views], torch.arange(len(views), device=views.device)
+        # The axes are view, other view and point.
+        column, row, depth = cameras.project(own.flatten(0, 1)).unflatten(2, own.shape[:2]).permute(1, 2, 0, 3)
         inside = (depth > 0) & (column > 0) & (column < cameras.width) & (row > 0) & (row < cameras.height)
-        directions = F.normalize(own - cameras.centres[:, None], dim=-1)
-        angles = (directions - directions[view]).norm(dim=-1)
+        directions = F.normalize(own[:, None] - cameras.centres[:, None], dim=-1)
+        angles = (directions - directions[rows, views][:, None]).norm(dim=-1)
         merit = inside * (angles / NARROW).clamp_max(1) ** 2 / (1 + (angles / WIDE) ** 4)
-        merit /= 1 + 4 * (depth.clamp_min(1e-6) / depth[view]).log() ** 2
-        need, taken, chosen = torch.ones_like(own[:, 0]), torch.zeros_like(merit[:, 0]), []
-        taken[view] = torch.inf
+        merit /= 1 + 4 * (depth.clamp_min(1e-6) / depth[rows, views][:, None]).log() ** 2
+        need, taken, chosen = torch.ones_like(own[..., :1]), torch.zeros_like(merit[..., 0]), [views]
         for _ in range(min(WITNESSES, len(cameras) - 1)):
-            chosen.append((merit @ need - taken).argmax())
-            taken[chosen[-1]] = torch.inf
-            need = need * (1 - 0.5 * merit[chosen[-1]])
-        ranked.append(torch.stack(chosen))
-    return torch.stack(ranked)
+            taken.scatter_(1, chosen[-1][:, None], torch.inf)
+            chosen.append(((merit @ need)[..., 0] - taken).argmax(1))
+            need = need * (1 - 0.5 * merit[rows, chosen[-1], :, None])
+        ranked.append(torch.stack(chosen[1:], dim=1))
+    return torch.cat(ranked)
 
 
 def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: Float[Tensor, " view"]) -> tuple[Maps, Maps]:
@@ -86,14 +87,14 @@ def _depth_pass(
 @torch.no_grad()
 def estimate(views: ViewSet) -> evidence.Hint:
     """The hint at half the images' resolution."""
-    if len(views) < 2 or min(views.images.shape[2:]) < MIN_SIDE:
+    if len(views) < 2 or min(views.pixels.shape[2:]) < MIN_SIDE:
         raise MVPError(f"The stereo hint needs at least 2 views of {MIN_SIDE}x{MIN_SIDE} pixels.")
     console.print(f"Matching {len(views)} views")
     fine = views.cameras.resized(views.cameras.height // 2, views.cameras.width // 2)
     coarse, probe = fine.within(COARSE_SIDE), fine.resized(8, 8)
     coarse = coarse.resized(max(coarse.height, 2), max(coarse.width, 2))
 
-    guesses = torch.logspace(-0.5, 0.8, 64, device=views.images.device)[torch.arange(64) * 27 % 64].view(8, 8)
+    guesses = torch.logspace(-0.5, 0.8, 64, device=views.pixels.device)[torch.arange(64) * 27 % 64].view(8, 8)
     neighbours = _rank_neighbours(fine, probe.unproject(guesses.expand(len(views), 8, 8)).flatten(1, 2))
     baselines = (fine.centres[neighbours[:, :MATCHED_NEIGHBOURS]] - fine.centres[:, None]).norm(dim=-1)
     near = 1 / baselines.median(1).values.clamp(0.02, 1)

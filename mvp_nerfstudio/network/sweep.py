@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.kernels import cuda as triton_kernels
 
 WINDOW = 5
 # Added to each window's variance, so that noise on a blank surface matches nothing.
@@ -14,6 +15,7 @@ VARIANCE_FLOOR = 1e-5
 CHANCE = 0.4
 # The price of moving one plane between neighbouring pixels, and of any larger jump.
 STEP_PENALTY, JUMP_PENALTY = 0.1, 1.0
+COSTS_AT_ONCE = 10**8
 
 Greys = Float[Tensor, "view height width"]
 Neighbours = Int[Tensor, "view neighbour"]
@@ -28,17 +30,17 @@ def sweep(greys: Greys, cameras: Cameras, neighbours: Neighbours, inverse_depths
     matrices = cameras.matrices
     matrices[:, :2, 2] -= 0.5
     relative = matrices[neighbours] @ (cameras.world_to_camera[neighbours] @ cameras.camera_to_world[:, None])[:, :, :3]
-    warps = torch.cat([relative[..., :3] @ torch.linalg.inv(matrices)[:, None], relative[..., 3:]], dim=-1)
-    match = match_on_cpu if greys.device.type == "cpu" else match_in_torch
+    warps = torch.cat([relative[..., :3] @ torch.linalg.inv_ex(matrices).inverse[:, None], relative[..., 3:]], dim=-1)
+    match = match_on_cpu if greys.device.type == "cpu" else match_on_gpu
     plane, cost = match(greys - greys.mean(), neighbours, warps, inverse_depths).unbind(1)
     first, second = inverse_depths[:, 0, None, None], inverse_depths[:, 1, None, None]
     return torch.stack([first + plane * (second - first), 1 - cost], dim=1)
 
 
 def match_on_cpu(greys: Greys, neighbours: Neighbours, warps: Warps, inverse_depths: Planes) -> Matches:
-    """Equals `match_in_torch`."""
-    from mvp_nerfstudio.kernels.launch import launch
-    from mvp_nerfstudio.kernels.sweep import match
+    """Equals `match_on_gpu`."""
+    from mvp_nerfstudio.kernels.cpu.launch import launch
+    from mvp_nerfstudio.kernels.cpu.sweep import match
 
     matches = greys.new_empty(len(greys), 2, *greys.shape[1:])
     launch(
@@ -81,12 +83,19 @@ def _smoothed(costs: Float[Tensor, "view height width plane"]) -> Float[Tensor, 
     return total
 
 
-def match_in_torch(greys: Greys, neighbours: Neighbours, warps: Warps, inverse_depths: Planes) -> Matches:
-    """Each pixel's best plane, as a fractional index, and its cost there."""
-    matches = []
-    for views in torch.arange(len(greys)).split(8):
-        costs = torch.stack([_costs(greys[v], greys[neighbours[v]], warps[v], inverse_depths[v]) for v in views])
-        total = _smoothed(costs)
+def match_on_gpu(greys: Greys, neighbours: Neighbours, warps: Warps, inverse_depths: Planes) -> Matches:
+    """Each pixel's best plane, as a fractional index, and its cost there. Without Triton it is plain torch."""
+    matches, size = [], max(1, COSTS_AT_ONCE // (greys[0].numel() * inverse_depths.shape[1]))
+    for start in range(0, len(greys), size):
+        views = range(len(greys))[start : start + size]
+        if greys.is_cuda and triton_kernels.available():
+            from mvp_nerfstudio.kernels.cuda import sweep as kernels
+
+            costs = kernels.costs(greys, neighbours, warps, inverse_depths, views)
+            total = kernels.smoothed(costs)
+        else:
+            costs = torch.stack([_costs(greys[v], greys[neighbours[v]], warps[v], inverse_depths[v]) for v in views])
+            total = _smoothed(costs)
         best = total.argmin(-1, keepdim=True).clamp(1, costs.shape[-1] - 2)
         before, at, after = (total.gather(-1, best + step) for step in (-1, 0, 1))
         vertex = (0.5 * (before - after) / (before - 2 * at + after).clamp_min(1e-6)).clamp(-1, 1)

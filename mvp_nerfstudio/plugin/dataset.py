@@ -11,6 +11,7 @@ from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
+from mvp_nerfstudio.geometry.cameras import stack
 from mvp_nerfstudio.geometry.views import camera_fault
 from mvp_nerfstudio.plugin.cameras import from_host, to_host
 from mvp_nerfstudio.report import MVPError
@@ -43,9 +44,10 @@ class PinholeDataset(InputDataset):
         self._lenses = [self._lens(index) for index in range(len(self))]
         known: dict[Any, torch.Tensor] = {}
         pinholes = []
-        for path, camera, lens in zip(self.image_filenames, self._taken, self._lenses, strict=True):
-            if fault := camera_fault(camera):
-                raise MVPError(f"The camera of {path} cannot be used: {fault}. Mend or remove that frame.")
+        if fault := camera_fault(stack(self._taken)):
+            path, cause = self.image_filenames[fault[0]], fault[1]
+            raise MVPError(f"The camera of {path} cannot be used: {cause}. Mend or remove that frame.")
+        for camera, lens in zip(self._taken, self._lenses, strict=True):
             key = (lens, camera.height, camera.width, *camera.intrinsics.tolist())
             if key not in known:
                 known[key] = lens.pinhole(camera).intrinsics

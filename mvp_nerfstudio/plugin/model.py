@@ -185,7 +185,7 @@ class RawModel(MVPModel):
         compactor.psnr["prediction"] = compactor.check.psnr(self._gaussians, self._background)
 
     def stored(self) -> dict[str, Any]:
-        cameras, images = self._views.cameras.to(torch.device("cpu")), (self._views.images * 255).round().byte().cpu()
+        cameras, images = self._views.cameras.to(torch.device("cpu")), self._views.pixels.cpu()
         views = {"images": images, "intrinsics": cameras.intrinsics, "camera_to_world": cameras.camera_to_world}
         return {"near": self.near, "views": views}
 
@@ -195,7 +195,7 @@ class RawModel(MVPModel):
             raise MVPError(f"The weights {weights['source']} have changed since this raw run. Run ns-train mvp again.")
         cameras = Cameras(views["intrinsics"], views["camera_to_world"], *views["images"].shape[2:])
         self.near = stored["near"]
-        self._predict_raw(network, ViewSet(views["images"] / 255, cameras))
+        self._predict_raw(network, ViewSet(views["images"], cameras))
 
     def _shown(self) -> tuple[Splat | Gaussians, Float[Tensor, "3"]]:
         return self._gaussians, self._background

@@ -9,6 +9,7 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
+from mvp_nerfstudio.geometry.transfer import sent
 from mvp_nerfstudio.render import cuda
 from mvp_nerfstudio.report import MVPError
 
@@ -32,7 +33,7 @@ class Rendering:
 
     def over(self, background: Float[Tensor, "3"] | float) -> Float[Tensor, "3 height width"]:
         """The picture on a plain background. Colours may exceed 1."""
-        behind = background.to(self.planes)[:, None, None] if isinstance(background, Tensor) else background
+        behind = sent(background, self.planes.device)[:, None, None] if isinstance(background, Tensor) else background
         return self.planes[:3] + (1 - self.accumulation) * behind
 
 
@@ -44,7 +45,7 @@ def drawing_device(preferred: torch.device) -> torch.device:
 def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLANE) -> Rendering:
     """Draw as gsplat's classic mode does, with the back end of the Gaussians' device. Cameras get no gradient."""
     device = gaussians.means.device
-    camera = camera.to(device).to(torch.float32)
+    camera = camera.to(torch.float32).to(device)
     splat = gaussians.seen_from(camera.centres) if isinstance(gaussians, Gaussians) else gaussians
     count = len(splat)
     shapes = [

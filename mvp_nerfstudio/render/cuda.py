@@ -10,6 +10,8 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.report import console
 
+TILE = 16
+
 
 @cache
 def available() -> bool:
@@ -27,23 +29,22 @@ def available() -> bool:
 
 
 def rasterize(splat: Splat, camera: Cameras, near: float) -> Float[Tensor, "5 height width"]:
-    from gsplat import rasterization
+    """The steps of gsplat's `rasterization`, without its matrix inverse, which waits for the card."""
+    import gsplat
 
     if len(splat) == 0:
         return splat.means.new_zeros(5, camera.height, camera.width)
-    image, accumulation, _ = rasterization(
-        means=splat.means,
-        quats=splat.quats,
-        scales=splat.log_scales.exp(),
-        opacities=splat.opacity_logits.sigmoid(),
-        colors=torch.cat([splat.color_dc[:, None], splat.color_rest], dim=1),
-        viewmats=camera.world_to_camera[None],
-        Ks=camera.matrices[None],
-        width=camera.width,
-        height=camera.height,
-        near_plane=near,
-        sh_degree=splat.sh_degree,
-        render_mode="RGB+D",
-        packed=False,
+    size, tiles = (camera.width, camera.height), (-(-camera.width // TILE), -(-camera.height // TILE))
+    shapes, view = (splat.quats, splat.log_scales.exp()), (camera.world_to_camera[None], camera.matrices[None])
+    radii, centres, depths, conics, _ = gsplat.fully_fused_projection(
+        splat.means, None, *shapes, *view, *size, near_plane=near
     )
-    return torch.cat([image[0], accumulation[0]], dim=-1).permute(2, 0, 1)
+    coefficients = torch.cat([splat.color_dc[:, None], splat.color_rest], dim=1)
+    colors = gsplat.spherical_harmonics(splat.sh_degree, splat.means - camera.centres, coefficients, radii[0] > 0)
+    values = torch.cat([(colors + 0.5).clamp_min(0)[None], depths[..., None]], dim=-1)
+    _, keys, listed = gsplat.isect_tiles(centres, radii, depths, TILE, *tiles)
+    lists = gsplat.isect_offset_encode(keys, 1, *tiles), listed
+    image, accumulation = gsplat.rasterize_to_pixels(
+        centres, conics, values, splat.opacity_logits.sigmoid()[None], *size, TILE, *lists
+    )
+    return torch.cat([image[0].permute(2, 0, 1), accumulation[..., 0]])

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.cameras import Cameras, stack
 from mvp_nerfstudio.geometry.filling import fill, fill_inverse_depth
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.harmonics import color_to_dc, dc_to_color
@@ -16,6 +16,8 @@ from mvp_nerfstudio.scene.capture import Photo
 from mvp_nerfstudio.scene.compaction import blended
 
 Frames = list[tuple[Cameras, Photo]]
+# The frames of one shape: their cells, the depth that a disc must lie behind in each, and their clearances.
+Surfaces = tuple[Cameras, Float[Tensor, "frame row column"], Float[Tensor, " frame"]]
 
 # A frame is cut into one of these numbers of cells along its long side, with a margin for views a little beyond it.
 CELLS, MARGIN = (24, 16, 10, 5), 0.2
@@ -49,9 +51,7 @@ def _farthest_around(depths: Float[Tensor, "row column"]) -> Float[Tensor, "row 
     return F.max_pool2d(depths[None], 2 * REACH + 1, stride=1, padding=REACH)[0]
 
 
-def _discs(
-    splat: Splat, first_disc: int, inner: Cameras, photo: Photo, surfaces: list[tuple[Cameras, Tensor]], near: float
-) -> Splat:
+def _discs(splat: Splat, first_disc: int, inner: Cameras, photo: Photo, surfaces: list[Surfaces], near: float) -> Splat:
     """One disc facing the camera for each cell that no disc covers yet."""
     margin = round(MARGIN * max(inner.height, inner.width))
     cells = inner.window(-margin, -margin, inner.height + 2 * margin, inner.width + 2 * margin)
@@ -64,11 +64,11 @@ def _discs(
     depths = depths * depths.new_tensor(PUSHES)[:, None]
     places = cells.centres + cells.rays()[is_open] * depths[..., None]
     hidden = torch.zeros_like(depths).flatten()
-    for other, surface in surfaces:
-        behind, depth = other.look_up(surface, places.flatten(0, 1))
-        beside = (places.flatten(0, 1) - other.centres).norm(dim=1) < CLEARANCE * surface.median()
-        hidden += ((behind > 0) & (depth < behind)) | beside
-    best = hidden.view_as(depths).argmin(0), torch.arange(depths.shape[1])
+    for others, surface, clearance in surfaces:
+        behind, depth = others.look_up(surface, places.flatten(0, 1))
+        beside = (places.flatten(0, 1) - others.centres[:, None]).norm(dim=2) < clearance[:, None]
+        hidden += (((behind > 0) & (depth < behind)) | beside).sum(0)
+    best = hidden.view_as(depths).argmin(0), torch.arange(depths.shape[1], device=depths.device)
     size = depths[best] / cells.intrinsics[:2].mean()
 
     def spread(x: Float[Tensor, "3 _height _width"]) -> Float[Tensor, "3 row column"]:
@@ -88,7 +88,11 @@ def _discs(
 def _backed(splat: Splat, frames: Frames, side: int, budget: int, near: float) -> Splat:
     """Back each frame in turn with discs `side` to its length, stopping once past the budget."""
     grids = [_cells(camera, side) for camera, _ in frames]
-    surfaces = [(cells, _farthest_around(_farthest(splat, cells, near))) for cells in grids]
+    surfaces = []
+    for shape in {(cells.height, cells.width) for cells in grids}:
+        alike = [cells for cells in grids if (cells.height, cells.width) == shape]
+        depths = torch.stack([_farthest_around(_farthest(splat, cells, near)) for cells in alike])
+        surfaces.append((stack(alike), depths, CLEARANCE * depths.flatten(1).median(1).values))
     first_disc = len(splat)
     for cells, (_, photo) in zip(grids, frames, strict=True):
         splat = Splat.cat([splat, _discs(splat, first_disc, cells, photo, surfaces, near)])

@@ -72,7 +72,7 @@ class Capture:
         cameras = views.cameras.to(torch.float32).within(long_side)
 
         def load(index: int) -> Photo:
-            return Photo.of(views.images[index]).resized(cameras.height, cameras.width)
+            return Photo.of(views.pixels[index]).resized(cameras.height, cameras.width)
 
         return Capture([cameras[index] for index in range(len(views))], load, device)
 
@@ -101,5 +101,5 @@ class Capture:
             rows, columns = round(camera.height * factor), round(camera.width * factor)
             top, left = (rows - height) // 2, (columns - width) // 2
             cameras.append(camera.resized(rows, columns).window(top, left, height, width))
-            images.append(self._photo(index, rows, columns).window(top, left, height, width).image)
+            images.append(self._photo(index, rows, columns).window(top, left, height, width).pixels)
         return ViewSet(torch.stack(images), stack(cameras).to(self.device))

@@ -106,9 +106,14 @@ def _spread_bits(device: torch.device) -> Int[Tensor, " value"]:
     return torch.stack([(values >> bit & 1) << 3 * bit for bit in range(CURVE_BITS // 2)]).sum(0)
 
 
+@cache
+def _turned_axes(turn: int, device: torch.device) -> Float[Tensor, "3 3"]:
+    return quat_to_matrix(torch.randn(4, generator=torch.Generator().manual_seed(turn))).to(device)
+
+
 def curve_order(points: Float[Tensor, "3 point"], centre: Float[Tensor, "3"], turn: int = 0) -> Int[Tensor, " point"]:
     """The points' order along a Morton curve, which each `turn` lays differently. Far space is contracted."""
-    rotation = quat_to_matrix(torch.randn(4, generator=torch.Generator().manual_seed(turn))).to(points)
+    rotation = _turned_axes(turn, points.device)
     offsets = rotation @ (points - centre[:, None])
     distances = offsets.square().sum(0).sqrt()
     typical = distances[:: max(1, len(distances) // 1024)].nanmedian()

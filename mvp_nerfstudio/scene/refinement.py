@@ -45,7 +45,10 @@ def _pixel_lengths(means: Float[Tensor, "gaussian 3"], capture: Capture) -> Floa
     centres = capture.poses[cover(capture.poses, 256), :3, 3].to(means)
     focal = torch.stack([camera.intrinsics[0] for camera in capture.cameras]).median().item()
     middle = centres.mean(0)
-    nearest = [torch.cdist(part - middle, centres - middle).amin(1, keepdim=True) for part in means.split(16384)]
+    nearest = [
+        torch.cdist(part - middle, centres - middle).amin(1, keepdim=True)
+        for part in means.split(2**18 if means.is_cuda else 2**14)
+    ]
     return torch.cat(nearest).clamp_min(0.05 * (centres - middle).norm(dim=1).mean()) / focal
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.network.model import autocast
+from mvp_nerfstudio.network import ops
 from mvp_nerfstudio.network.stereo import MAX_DEPTH
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.training.perceptual import Images, PerceptualLoss
@@ -104,7 +104,7 @@ def backward(
         images, photos = draw_targets(copy, example, targets, background), example.targets.images[targets]
         share, errors = len(photos) / len(example.targets), (images - photos).square().mean((1, 2, 3))
         loss = (errors / MSE_FLOOR).log1p().mean() if recipe.log_mse else errors.mean()
-        with autocast(images.device, recipe.precision):
+        with ops.choose(images.device, recipe.precision).rounding():
             features = loss.new_zeros(()) if perceptual is None else perceptual(images, photos)
         descend(
             share * (loss + recipe.perceptual_weight * features), mse=share * errors.mean(), perceptual=share * features

@@ -11,9 +11,19 @@ from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network import head, model
 from mvp_nerfstudio.network.attention import Attention
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
+from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.network.ops import Ops
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training.procedural import orbit
-from tests.helpers import GOLDEN, golden_error, golden_inputs, golden_network, random_similarity, relative_error
+from tests.helpers import (
+    DEVICES,
+    GOLDEN,
+    golden_error,
+    golden_inputs,
+    golden_network,
+    random_similarity,
+    relative_error,
+)
 
 
 def random_inputs(views, height, width):
@@ -26,10 +36,16 @@ def assert_same(ours, reference, tolerance=1e-4):
         assert relative_error(getattr(ours, name), tensor) < tolerance, name
 
 
-@pytest.mark.parametrize(("precision", "bound"), [("float32", 2e-5), ("auto", 0.02)])
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", ["narrow", "paper"])
-def test_the_goldens_match(request, name, precision, bound):
-    assert golden_error(request.getfixturevalue(f"{name}_network"), name, precision) < bound
+def test_the_goldens_match(request, name, device):
+    network = request.getfixturevalue(f"{name}_network")
+    network = MVPNetwork.of(network.config, network.state_dict()).to(device)
+    for precision, fast, bound in (("float32", None, 2e-5), ("auto", False, 0.02), ("auto", True, 0.02)):
+        network.fast_kernels = fast
+        error = golden_error(network, name, precision)
+        print(f"{name} golden on {device}, {precision}, fast_kernels={fast}: {error:.2g}")
+        assert error < bound
 
 
 def test_the_paper_preset_has_the_released_tensors(paper_network):
@@ -59,7 +75,9 @@ def test_each_pixel_of_any_size_and_count_gets_a_gaussian_on_its_ray(narrow_netw
 def test_chunks_and_streaming_change_nothing(narrow_network, monkeypatch):
     inputs = random_inputs(10, 32, 64)
     whole = narrow_network.predict(*inputs, precision="float32")
-    monkeypatch.setitem(model.CHUNK_PIXELS, "cpu", 1)
+    ops = Ops(narrow_network.device, torch.float32)
+    ops.chunk_pixels = ops.piece_values = 1
+    monkeypatch.setattr(model, "choose", lambda *_, **__: ops)
     with torch.no_grad():
         prediction = narrow_network.encode(ViewSet.checked(*inputs), precision="float32")
     for _ in range(2):
@@ -90,7 +108,7 @@ def test_an_image_reaches_exactly_the_views_that_its_ablation_allows(changes, re
 
 
 def test_what_the_goldens_do_not_reach():
-    gaussians = head.to_gaussians(torch.full((1, 2, 2, 31), 30.0), orbit(1, 2, 2))
+    gaussians = head.to_gaussians(torch.full((1, 2, 2, 31), 30.0), orbit(1, 2, 2), 1.0)
     assert (gaussians.log_scales == -1.2).all()
     attention = Attention(64)
     for norm in (attention.q_norm, attention.k_norm):

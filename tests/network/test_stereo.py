@@ -4,16 +4,17 @@ import torch
 from mvp_nerfstudio import MVPNetwork
 from mvp_nerfstudio.network import sweep
 from mvp_nerfstudio.training.procedural import Scene, orbit
-from tests.helpers import random_similarity
+from tests.helpers import DEVICES, random_similarity
 
 
-def test_the_kernel_equals_the_torch_sweep(monkeypatch):
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_kernel_equals_the_torch_sweep(monkeypatch, device):
     cameras, scene = orbit(4, 37, 50, degrees=40), Scene()
     greys = torch.stack([scene.photograph(cameras[view]).mean(0) for view in range(4)])
     neighbours = torch.tensor([[1, 2, 3], [0, 2, 3], [1, 3, 0], [2, 1, 0]])
-    arguments = greys, cameras, neighbours, torch.linspace(0.1, 0.6, 32).expand(4, -1)
-    fast = sweep.sweep(*arguments)
-    monkeypatch.setattr(sweep, "match_on_cpu", sweep.match_in_torch)
+    arguments = greys, cameras, neighbours, torch.linspace(0.1, 0.6, 48).expand(4, -1)
+    fast = sweep.sweep(*(each.to(torch.device(device)) for each in arguments)).cpu()
+    monkeypatch.setattr(sweep, "match_on_cpu", sweep.match_on_gpu)
     assert ((fast - sweep.sweep(*arguments)).abs().amax(1) < 2e-3).float().mean() > 0.99
 
 

@@ -8,9 +8,7 @@ from gsplat.cuda import _torch_impl as gsplat_reference
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
-from tests.helpers import random_gaussians, random_splat, relative_error, tilted_camera
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+from tests.helpers import DEVICES, random_gaussians, random_splat, relative_error, tilted_camera
 
 
 def slow_render(splat, camera):
@@ -76,8 +74,9 @@ def test_an_empty_scene_shows_the_background(device):
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])
-def test_gaussians_at_no_finite_place_are_not_drawn(value):
-    splat, camera = random_splat(100), tilted_camera()
+@pytest.mark.parametrize("device", DEVICES)
+def test_gaussians_at_no_finite_place_are_not_drawn(value, device):
+    splat, camera = random_splat(100).to(device), tilted_camera()
     for row in range(3):
         splat.means[row, row] = value
     assert torch.equal(render(splat, camera).planes, render(splat[3:], camera).planes)

@@ -1,9 +1,8 @@
 import pytest
-import pytorch_msssim
 import torch
 
 from mvp_nerfstudio.scene.metrics import loss, loss_gradient, psnr, ssim
-from tests.helpers import relative_error
+from tests.helpers import DEVICES, relative_error
 
 
 def pair(height, width):
@@ -13,16 +12,17 @@ def pair(height, width):
 
 
 def test_the_metrics_are_the_usual_ones():
-    image, photo = pair(40, 50)
+    pytorch_msssim, (image, photo) = pytest.importorskip("pytorch_msssim"), pair(40, 50)
     assert abs(ssim(image, photo) - pytorch_msssim.ssim(image[None], photo[None], data_range=1)) < 1e-5
     assert psnr(torch.full((3, 2, 2), 0.1), torch.zeros(3, 2, 2)) == pytest.approx(20)
 
 
 @pytest.mark.parametrize("size", [(26, 26), (27, 101), (64, 48), (8, 40)])
-def test_the_kernel_equals_autograd(size):
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_kernel_equals_autograd(size, device):
     image, photo = pair(*size)
     expected = torch.func.grad(loss)(image.double(), photo.double(), (0.5, 3.0, 0.7))
-    assert relative_error(loss_gradient(image, photo, (0.5, 3.0, 0.7)), expected) < 1e-4
+    assert relative_error(loss_gradient(image.to(device), photo.to(device), (0.5, 3.0, 0.7)).cpu(), expected) < 1e-4
 
 
 def test_masked_pixels_neither_help_nor_harm_a_score():

@@ -6,6 +6,7 @@ Nothing here checks bounds.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -151,11 +152,13 @@ def _sums(builder: Any, vectors: Any) -> Any:
     return level[0]
 
 
-def _smallest(builder: Any, values: Any) -> Any:
-    for step in (8, 4, 2, 1):
-        values = _minimum(
-            builder, values, builder.shuffle_vector(values, values, _indices(i ^ step for i in range(LANES)))
-        )
+def _swapped(builder: Any, values: Any, distance: int) -> Any:
+    return builder.shuffle_vector(values, values, _indices(i ^ distance for i in range(LANES)))
+
+
+def _folded(builder: Any, values: Any, combine: Callable[..., Any]) -> Any:
+    for distance in (8, 4, 2, 1):
+        values = combine(builder, values, _swapped(builder, values, distance))
     return values
 
 
@@ -184,8 +187,11 @@ floor = operation(vector, "v", lambda b, x: call(b, "llvm.floor.v16f32", FLOATS,
 any_lane = operation(
     types.boolean, ".", lambda b, m: b.icmp_unsigned("!=", b.bitcast(m, ir.IntType(16)), ir.IntType(16)(0))
 )
-# smallest(x): the least lane of x, in every lane.
-smallest = operation(vector, "v", _smallest)
+# smallest(x), total(x): the least lane of x, or the sum of its lanes, in every lane.
+smallest = operation(vector, "v", partial(_folded, combine=_minimum))
+total = operation(vector, "v", partial(_folded, combine=ir.IRBuilder.fadd))
+# swapN(x): lane i takes the value of lane i xor N.
+swap1, swap2, swap8 = (operation(vector, "v", partial(_swapped, distance=distance)) for distance in (1, 2, 8))
 # sums((x, y, ...)): the total of x in lane 0, of y in lane 1, and so on.
 sums = operation(vector, ".", _sums)
 
@@ -221,13 +227,25 @@ def clamp(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
 
 
 @inline
-def exp2(x: Lanes) -> Lanes:
-    """2^x to a relative 3e-7, for |x| <= 126."""
+def _split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
+    """2 to the nearest whole number, and what is left of x."""
     # Adding 1.5 * 2²³ rounds to a whole number and leaves it, biased as an exponent, in the low bits.
     shifted = x + (12582912.0 + 127)
-    f = x - (shifted - (12582912.0 + 127))
-    series = 1 + f * (0.69314697 + f * (0.24022242 + f * (0.05550733 + f * (0.00967151 + f * 0.00132647))))
-    return series * _low_bits_to_exponent(shifted)
+    return _low_bits_to_exponent(shifted), x - (shifted - (12582912.0 + 127))
+
+
+@inline
+def exp2(x: Lanes) -> Lanes:
+    """2^x to a relative 3e-7, for |x| <= 126."""
+    whole, f = _split_exponent(x)
+    return (1 + f * (0.69314697 + f * (0.24022242 + f * (0.05550733 + f * (0.00967151 + f * 0.00132647))))) * whole
+
+
+@inline
+def rough_exp2(x: Lanes) -> Lanes:
+    """As exp2, to 1e-4. It is exact at whole numbers."""
+    whole, f = _split_exponent(x)
+    return (1 + f * (0.69328293 + f * (0.24221096 + f * 0.05500893))) * whole
 
 
 @inline

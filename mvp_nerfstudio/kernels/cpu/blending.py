@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float32, Int32, Int64
 from numba import prange
 
-from mvp_nerfstudio.kernels.lanes import (
+from mvp_nerfstudio.kernels.cpu.lanes import (
     LANES,
     Lanes,
     absolute,
@@ -32,7 +32,7 @@ from mvp_nerfstudio.kernels.lanes import (
     threaded,
     where,
 )
-from mvp_nerfstudio.kernels.projection import (
+from mvp_nerfstudio.kernels.cpu.projection import (
     BLOCK,
     BLUE,
     DEPTH,
@@ -47,7 +47,7 @@ from mvp_nerfstudio.kernels.projection import (
     X,
     Y,
 )
-from mvp_nerfstudio.kernels.tiles import BLOCKS_PER_SIDE, BOX, GAUSSIAN, SLOT, TILE, sort_by_depth
+from mvp_nerfstudio.kernels.cpu.tiles import BLOCKS_PER_SIDE, BOX, GAUSSIAN, SLOT, TILE, sort_by_depth
 
 MAX_ALPHA = 0.999
 MIN_TRANSMITTANCE = 1e-4

@@ -19,11 +19,14 @@ def threads() -> int:
 def _as_arrays(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_as_arrays, value))
-    return value.detach().contiguous().numpy() if isinstance(value, Tensor) else value
+    if not isinstance(value, Tensor):
+        return value
+    tensor = value.detach().contiguous()
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def launch(kernel: Any, *arguments: Any) -> Any:
-    """Run `kernel`, with each tensor as a C-contiguous array. Outputs must be contiguous already."""
+    """Run `kernel` on tensors as C-contiguous arrays, of int16 for bfloat16. Outputs must be contiguous already."""
     arrays = _as_arrays(arguments)
     with _pool:
         wanted = threads()

@@ -10,7 +10,7 @@ from jaxtyping import Float32, Int32
 from numba import prange
 
 from mvp_nerfstudio.geometry import harmonics
-from mvp_nerfstudio.kernels.lanes import (
+from mvp_nerfstudio.kernels.cpu.lanes import (
     LANES,
     Lanes,
     any_lane,

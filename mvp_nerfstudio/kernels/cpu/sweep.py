@@ -1,4 +1,4 @@
-"""The plane sweep of `network.sweep.match_in_torch`, 16 planes to a vector and a view to a thread."""
+"""The plane sweep of `network.sweep.match_on_gpu`, 16 planes to a vector and a view to a thread."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float32, Int64
 from numba import prange
 
-from mvp_nerfstudio.kernels.lanes import (
+from mvp_nerfstudio.kernels.cpu.lanes import (
     LANES,
     clamp,
     floor,

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float32, Int32, Int64
 from numba import prange
 
-from mvp_nerfstudio.kernels.lanes import inline, kernel, threaded
+from mvp_nerfstudio.kernels.cpu.lanes import inline, kernel, threaded
 
 GAUSSIAN, SLOT, BOX, KEY = range(4)
 BLOCKS_PER_SIDE = 8

@@ -9,8 +9,22 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import overload
 
-from mvp_nerfstudio.kernels.lanes import FLOATS, INTS, LANES, call, emit_prefetch, operation, repeat, vector, vector_at
+from mvp_nerfstudio.kernels.cpu.lanes import (
+    FLOATS,
+    INTS,
+    LANES,
+    Lanes,
+    call,
+    emit_prefetch,
+    load,
+    operation,
+    repeat,
+    store,
+    vector,
+    vector_at,
+)
 
 # The block of sums that fills the registers.
 ROWS, COLUMNS = 6, 4 * LANES
@@ -48,6 +62,10 @@ def _pair(builder: Any, first: Any, second: Any) -> Any:
     return builder.bitcast(builder.or_(low, builder.and_(high, _each(-65536))), FLOATS)
 
 
+def _nearest_pair(builder: Any, *values: Any) -> Any:
+    return _pair(builder, *(builder.add(builder.bitcast(each, INTS), _each(0x8000)) for each in values))
+
+
 def _product(builder: Any, left: Any, right: Any, sums: Any, places: Any, keep: Any) -> None:
     left_at, left_stride, right_at, words, sums_at, ahead = cgutils.unpack_tuple(builder, places)
     cells = [(row, column) for row in range(ROWS) for column in range(0, COLUMNS, LANES)]
@@ -80,7 +98,30 @@ load_short = operation(vector, "ai", _load)
 store_short = operation(types.void, "aiv", _store)
 # pair(x, y): words of x and y, each cut off to bfloat16.
 pair = operation(vector, "vv", _pair)
+nearest_pair = operation(vector, "vv", _nearest_pair)
 # product(left, right, sums, (left_at, left_stride, right_at, words, sums_at, ahead), keep): 6 rows of `words` words
 # times `words` rows of 64, into 6 rows of 64 floats, on top of them if `keep`. Meanwhile it prefetches 16 words of
 # `right` a step, from `ahead` on.
 product = operation(types.void, "aaa..", _product)
+
+
+def read(array: Any, offset: Any) -> Lanes:
+    """In a kernel, `load` or `load_short`, as suits the array."""
+
+
+def write(array: Any, offset: int, values: Lanes) -> None:
+    """In a kernel, `store` or `store_short`, as suits the array."""
+
+
+def _select_read(array: Any, offset: Any) -> Any:
+    suited = load if array.dtype == types.float32 else load_short
+    return lambda array, offset: suited(array, offset)
+
+
+def _select_write(array: Any, offset: Any, values: Any) -> Any:
+    suited = store if array.dtype == types.float32 else store_short
+    return lambda array, offset, values: suited(array, offset, values)
+
+
+for function, select in ((read, _select_read), (write, _select_write)):
+    overload(function, jit_options={"forceinline": True}, strict=False)(select)

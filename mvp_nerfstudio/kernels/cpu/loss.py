@@ -6,12 +6,13 @@ import numpy as np
 from jaxtyping import Float32
 from numba import prange
 
-from mvp_nerfstudio.kernels.lanes import LANES, Lanes, full, inline, kernel, load, store, threaded, where
-from mvp_nerfstudio.scene.metrics import C1, C2, WINDOW
+from mvp_nerfstudio.kernels.cpu.lanes import LANES, Lanes, full, inline, kernel, load, store, threaded, where
+from mvp_nerfstudio.scene.metrics import C1, C2, WINDOW, ssim_slopes
 
 # A row's last vector overlaps the one before it, so a row of windows must fill one.
 MIN_SIDE = LANES + WINDOW - 1
 BORDER = WINDOW - 1
+_ssim_slopes = inline(ssim_slopes)
 
 
 @inline
@@ -51,17 +52,8 @@ def _band(image: Any, photo: Any, top: int, bottom: int, taps: Any, weights: Any
                     _across(columns, 2 * width + column, taps),
                     _across(columns, 3 * width + column, taps),
                 )
-                light, structure = 2 * x * y + C1, 2 * (product - x * y) + C2
-                per_light, per_structure = 1 / (x * x + y * y + C1), 1 / (squares - x * x - y * y + C2)
-                scale = by_window * per_light * per_structure
-                value = scale * light * structure
-                store(
-                    recent,
-                    slot + column,
-                    2 * (scale * y * (structure - light) + value * x * (per_structure - per_light)),
-                )
-                store(recent, slot + padded + column, -2 * value * per_structure)
-                store(recent, slot + 2 * padded + column, 2 * scale * light)
+                for plane, value in enumerate(_ssim_slopes(x, y, squares, product, C1, C2)):
+                    store(recent, slot + plane * padded + column, by_window * value)
         if row < top:
             continue
         for start in range(0, 3 * padded, LANES):

@@ -1,0 +1,118 @@
+"""The operations as Numba kernels, for bfloat16 inference on CPUs with AVX-512 BF16."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.kernels.cpu import attention, linear, pixels, winograd
+from mvp_nerfstudio.kernels.cpu.bfloat16 import COLUMNS, ROWS
+from mvp_nerfstudio.kernels.cpu.lanes import LANES
+from mvp_nerfstudio.kernels.cpu.launch import launch, threads
+from mvp_nerfstudio.network import head
+from mvp_nerfstudio.network.config import HEAD_WIDTH
+from mvp_nerfstudio.network.embedding import CHANNELS
+from mvp_nerfstudio.network.ops.memory import Pool
+from mvp_nerfstudio.network.ops.plain import Map, Rows, Tokens, Weight, runs
+from mvp_nerfstudio.network.ops.winograd import WinogradOps, packed, transforms
+from mvp_nerfstudio.network.positions import Encoding
+
+NOTHING = torch.empty(0)
+NO_MAP = torch.empty(0, 0, 0, 0, dtype=torch.bfloat16)
+
+
+def _words(x: Tensor) -> Tensor:
+    """Pairs of bfloat16 values."""
+    return x.to(torch.bfloat16).contiguous().view(torch.float32)
+
+
+def _pack_matrix(weight: Weight) -> Float[Tensor, "block word 64"]:
+    blocks = Pool().empty((len(weight) // COLUMNS, weight.shape[1] // 2, COLUMNS), torch.float32)
+    for some, rows in zip(blocks.split(4), weight.flatten(1).split(4 * COLUMNS), strict=True):
+        some.copy_(_words(rows).unflatten(0, (-1, COLUMNS)).mT)
+    return blocks
+
+
+def _pack_filters(weight: Float[Tensor, "filter channel 3 3"]) -> Float[Tensor, "block 36 word 64"]:
+    blocks = Pool().empty((len(weight) // COLUMNS, 36, weight.shape[1] // 2, COLUMNS, 2), torch.bfloat16)
+    launch(winograd.pack, weight, transforms(weight.device)[0], blocks)
+    return blocks.view(torch.float32)[..., 0]
+
+
+class NumbaOps(WinogradOps):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device, torch.bfloat16)
+
+    def norm(self, x: Rows, layer: nn.LayerNorm, plus: Map | None = None) -> Rows:
+        if x.shape[-1] % LANES:
+            return super().norm(x, layer, plus)
+        result, bias = self.empty(*x.shape), NOTHING if layer.bias is None else layer.bias
+        added = NOTHING if plus is None else plus.flatten()
+        launch(linear.normalise, x.flatten(0, -2), layer.weight, bias, added, result.flatten(0, -2))
+        return result
+
+    def linear(
+        self,
+        x: Rows,
+        weight: Weight,
+        bias: Float[Tensor, " _output"] | None = None,
+        *,
+        gelu: bool = False,
+        onto: Rows | None = None,
+        precise: bool = False,
+    ) -> Rows:
+        rows = x.flatten(0, -2)
+        if len(weight) % COLUMNS or x.shape[-1] % 2 or len(rows) < ROWS:
+            return super().linear(x, weight, bias, gelu=gelu, onto=onto, precise=precise)
+        dtype = torch.float32 if precise else self.dtype
+        result = self.empty(*x.shape[:-1], len(weight), dtype=dtype) if onto is None else onto.contiguous()
+        options = NOTHING if bias is None else bias, gelu, onto is not None
+        launch(linear.multiply, threads(), _words(rows), packed(weight, _pack_matrix), *options, result.flatten(0, -2))
+        return result
+
+    def attend(
+        self, qkv: Tokens, q_norm: nn.RMSNorm, k_norm: nn.RMSNorm, encoding: Encoding | None, span: int
+    ) -> Tokens:
+        qkv, result = qkv.to(self.dtype), self.empty(*qkv.shape[:2], qkv.shape[2] // 3)
+        lanes = torch.arange(LANES) % 4
+        for views, size in runs(len(qkv), span):
+            tables = [torch.cat([q_norm.weight, k_norm.weight]), NOTHING, NOTHING, NOTHING]
+            if encoding is not None:
+                tables[1:3] = encoding.cos.flatten(), encoding.sin.flatten()
+                if encoding.matrices is not None:
+                    tables[3] = encoding.matrices[views][..., lanes, lanes ^ torch.arange(4)[:, None]].flatten()
+            heads = qkv[views].unflatten(2, (3, -1, HEAD_WIDTH))
+            launch(attention.attend, threads(), heads, tuple(tables), size, result[views])
+        return result
+
+    def _winograd(self, x: Map, layer: nn.Conv2d, plus: Map | None, coarser: Map | None, relu: bool) -> Map:
+        result = self.empty(*x.shape[:3], layer.out_channels)
+        bias = torch.zeros(layer.out_channels) if layer.bias is None else layer.bias
+        # An odd number of cache lines a row keeps the rows out of each other's cache sets.
+        points = self.empty(36, winograd.MAX_TILES + 1, x.shape[3] + 32)
+        x, plus, coarser = (NO_MAP if each is None else each.to(self.dtype) for each in (x, plus, coarser))
+        launch(
+            winograd.convolve,
+            threads(),
+            x,
+            points,
+            packed(layer.weight, _pack_filters),
+            (bias, plus, coarser, relu),
+            result,
+        )
+        return result
+
+    def patches(self, images: Float[Tensor, "view 3 _height _width"], cameras: Cameras, size: int) -> Tokens:
+        if size % 2:
+            return super().patches(images, cameras, size)
+        result = self.empty(len(images), cameras.height // size, cameras.width // size, size**2 * CHANNELS)
+        launch(pixels.embed, images, cameras.ray_planes(), cameras.centres, size, result)
+        return result.flatten(1, 2)
+
+    def gaussians(self, outputs: head.Outputs, cameras: Cameras, unit: float, into: Gaussians | None) -> Gaussians:
+        assert into is not None
+        side, tensors = head.patch_side(outputs), tuple(into.tensors().values())
+        patches = outputs.unflatten(3, (side, side, -1))
+        launch(pixels.read_head, patches, cameras.ray_planes(), cameras.centres, float(unit), tensors)
+        return into

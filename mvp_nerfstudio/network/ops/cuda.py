@@ -1,0 +1,92 @@
+"""The operations as Triton kernels around cuBLAS and cuDNN, for bfloat16 inference on CUDA."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.kernels.cuda import pixels, tokens, winograd
+from mvp_nerfstudio.network import head
+from mvp_nerfstudio.network.ops.plain import Map, Rows, Tokens, Weight
+from mvp_nerfstudio.network.ops.winograd import WinogradOps, filters_at_points, packed
+from mvp_nerfstudio.network.positions import OUTPUT, QUERY, Encoding
+
+FASTEST_FIRST = [
+    SDPBackend.CUDNN_ATTENTION,
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+]
+
+
+def _pack_matrix(weight: Weight) -> Float[Tensor, "output input"]:
+    return weight.flatten(1).bfloat16().contiguous()
+
+
+def _pack_filters(weight: Float[Tensor, "filter channel 3 3"]) -> Float[Tensor, "36 filter channel"]:
+    return filters_at_points(weight).half()
+
+
+class TritonOps(WinogradOps):
+    """Winograd's products are in float16, which rounds an eighth as much as bfloat16 does but can overflow."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device, torch.bfloat16)
+        self.chunk_pixels, self.piece_values = 9_000_000, 2**26
+        self._overflowed, self._in_float16 = torch.zeros(1, dtype=torch.int32, device=device), set[nn.Conv2d]()
+
+    def sound(self) -> bool:
+        if not self._overflowed.item():
+            return True
+        self._overflowed.zero_()
+        for layer in self._in_float16:
+            self._give_way(layer)
+        return False
+
+    def patches(self, images: Float[Tensor, "view 3 _height _width"], cameras: Cameras, size: int) -> Tokens:
+        return pixels.embed(images, cameras, size)
+
+    def norm(self, x: Rows, layer: nn.LayerNorm, plus: Map | None = None) -> Rows:
+        return tokens.normalise(x, layer.weight, layer.bias, plus)
+
+    def linear(
+        self,
+        x: Rows,
+        weight: Weight,
+        bias: Float[Tensor, " _output"] | None = None,
+        *,
+        gelu: bool = False,
+        onto: Rows | None = None,
+        precise: bool = False,
+    ) -> Rows:
+        if x.shape[-1] % tokens.DEPTH:
+            return super().linear(x, weight, bias, gelu=gelu, onto=onto, precise=precise)
+        dtype = torch.float32 if precise else self.dtype
+        result = self.empty(*x.shape[:-1], len(weight), dtype=dtype) if onto is None else onto.contiguous()
+        tokens.multiply(x.to(self.dtype), packed(weight, _pack_matrix), bias, gelu, onto is not None, result)
+        return result
+
+    def attend(
+        self, qkv: Tokens, q_norm: nn.RMSNorm, k_norm: nn.RMSNorm, encoding: Encoding | None, span: int
+    ) -> Tokens:
+        qkv = qkv.to(self.dtype).contiguous()
+        tokens.encode(qkv, QUERY, q_norm.weight, k_norm.weight, encoding)
+        with sdpa_kernel(FASTEST_FIRST, set_priority=True):
+            attended = self._softmax_attention(qkv, span).contiguous()
+        if encoding is not None and encoding.matrices is not None:
+            tokens.encode(attended, OUTPUT, q_norm.weight, k_norm.weight, encoding)
+        return attended
+
+    def _winograd(self, x: Map, layer: nn.Conv2d, plus: Map | None, coarser: Map | None, relu: bool) -> Map:
+        self._in_float16.add(layer)
+        products = winograd.spread(x) @ packed(layer.weight, _pack_filters).mT
+        result = self.empty(*x.shape[:3], layer.out_channels)
+        winograd.gather(products, layer.bias, plus, coarser, relu, result, self._overflowed)
+        return result
+
+    def gaussians(self, outputs: head.Outputs, cameras: Cameras, unit: float, into: Gaussians | None) -> Gaussians:
+        assert into is not None
+        pixels.read_head(outputs, cameras, unit, head.patch_side(outputs), into)
+        return into
