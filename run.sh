@@ -39,11 +39,21 @@ create_environment() {
   exit 1
 }
 
+prepare_gpu() {
+  # gsplat has no binary. From CUDA 13 on, pip has the compiler that matches torch.
+  local cuda
+  cuda=$(python -c 'import torch; print(torch.version.cuda if torch.cuda.is_available() else "")')
+  [[ -n $cuda ]] || return 0
+  ((${cuda%%.*} < 13)) || pip install "cuda-toolkit[nvcc,cccl]==$cuda.*" || echo "nvcc could not be installed."
+  ns-mvp prepare
+}
+
 install_system_packages
 [[ -x .venv/bin/pip ]] || create_environment
 export PATH="$PWD/.venv/bin:$PATH"
 if ! cmp -s pyproject.toml ".venv/installed$extras"; then
   pip install --editable ".$extras"
+  prepare_gpu
   cp pyproject.toml ".venv/installed$extras"
 fi
 

@@ -1,11 +1,9 @@
 """Default runs of the stock commands on real captures: python -m benchmarks.captures --help"""
 
 import json
-import os
 import random
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +11,7 @@ import numpy as np
 import torch
 import tyro
 
+from benchmarks.measuring import timed
 from mvp_nerfstudio.geometry.rotations import quat_to_matrix
 
 Variant = Literal["plain", "moved", "renamed", "both"]
@@ -38,17 +37,6 @@ def disguise(folder: Path, variant: Variant) -> np.ndarray:
         meta |= {"train_filenames": names, "val_filenames": names[:1], "test_filenames": names[:1]}
     (folder / "transforms.json").write_text(json.dumps(meta))
     return change
-
-
-def timed(command: list[object], log: Path) -> tuple[float, float]:
-    """Seconds, and peak memory in GiB."""
-    start = time.perf_counter()
-    with log.open("w") as file:
-        process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=file, stderr=file)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(log.read_text())
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
 
 
 def main(
@@ -82,7 +70,7 @@ def main(
             [sys.executable, scorer, "score", capture, folder / "splat.ply", *options], text=True
         )
         print(f"{folder.name}: {score.strip()}")
-        print(f"  ns-train {seconds:.0f} s, {memory:.1f} GiB; ns-export {export_seconds:.0f} s", flush=True)
+        print(f"  ns-train {seconds:.0f} s, {memory / 2**30:.1f} GiB; ns-export {export_seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """Seconds and peak memory, printed as one table."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from threading import Event, Thread
 
 import psutil
@@ -74,3 +78,14 @@ def product_rate(device: torch.device, dtype: torch.dtype) -> float:
         times.append(clock() - start)
     row(f"a {side}³ product in {dtype}", min(times), note=f"{2 * side**3 / min(times) / 1e9:,.0f} GFLOP/s")
     return 2 * side**3 / min(times)
+
+
+def timed(command: list[object], log: Path) -> tuple[float, float]:
+    """A command's seconds, and its peak memory in bytes."""
+    start = time.perf_counter()
+    with log.open("w") as file:
+        process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(log.read_text())
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

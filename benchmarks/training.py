@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import tyro
 
+from benchmarks.measuring import row
 from mvp_nerfstudio.network.config import PRESETS
 from mvp_nerfstudio.network.model import default_device
 from mvp_nerfstudio.training.loop import Training
@@ -26,7 +27,7 @@ def main(preset: RecipeName = "packaged", steps: int = 20) -> None:
     for _ in range(steps):
         next(run)
     whole = time.perf_counter() - start - making
-    print(f"{preset} on {device}: {whole / steps:.2f} s a step, of which {making / steps:.2f} s makes the scene")
+    row(f"a training step of the recipe {preset}", whole / steps, note=f"{making / whole:.0%} of it makes the scene")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@ from importlib.util import find_spec
 
 # No test reaches the real hub. Those of the download point their own processes at a mock.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Nor do they find what this machine has downloaded before.
+os.environ["HF_HUB_CACHE"] = os.devnull
 
 import pytest
 from hypothesis import settings

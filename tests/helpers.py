@@ -91,3 +91,15 @@ def read_ply(path):
     return Splat(
         columns("x", "y", "z"), columns("rot_"), columns("scale_"), columns("opacity")[:, 0], columns("f_dc_"), rest
     )
+
+
+def read_splat(path):
+    """Any format, through GaussForge."""
+    if (kind := path.suffix[1:].lower()) == "ply":
+        return read_ply(path)
+    converted = pytest.importorskip("gaussforge").GaussForge().convert(path.read_bytes(), kind, "ply")
+    path.with_suffix(".read").write_bytes(converted["data"])
+    splat = read_ply(path.with_suffix(".read"))
+    # It leaves an .spz file in that format's axes.
+    half_turn = Similarity(torch.diag(torch.tensor([1.0, -1, -1])).double(), torch.zeros(3).double(), 1.0)
+    return splat.moved(half_turn) if kind == "spz" else splat

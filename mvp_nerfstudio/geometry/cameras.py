@@ -72,6 +72,12 @@ class Cameras:
         factor = min(1.0, long_side / max(self.height, self.width))
         return self.resized(max(1, round(self.height * factor)), max(1, round(self.width * factor)))
 
+    def quarter_turned(self) -> "Cameras":
+        """The camera of the image turned anticlockwise, as torch.rot90 turns it."""
+        (fx, fy, cx, cy), (right, down, *rest) = self.intrinsics.unbind(-1), self.camera_to_world.unbind(-1)
+        intrinsics = torch.stack([fy, fx, cy, self.width - cx], dim=-1)
+        return Cameras(intrinsics, torch.stack([down, -right, *rest], dim=-1), self.width, self.height)
+
     def ray_planes(self) -> Float[Tensor, "*batch 3 height width"]:
         """Each pixel's ray in the world's axes, as long as one unit of depth."""
         fx, fy, cx, cy = self.intrinsics[..., None, None, None, :].unbind(-1)

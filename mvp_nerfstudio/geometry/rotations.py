@@ -1,6 +1,7 @@
 """Quaternions (w, x, y, z) and changes of frame."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -44,6 +45,17 @@ class Similarity:
 
     def inverse(self) -> "Similarity":
         return Similarity(self.rotation.T, -self.rotation.T @ self.translation / self.scale, 1 / self.scale)
+
+    def after(self, first: "Similarity") -> "Similarity":
+        return Similarity(self.rotation @ first.rotation, self.points(first.translation), self.scale * first.scale)
+
+    def stored(self) -> list[Any]:
+        return [self.rotation.tolist(), self.translation.tolist(), self.scale]
+
+    @staticmethod
+    def restored(stored: list[Any]) -> "Similarity":
+        rotation, translation = (torch.tensor(values, dtype=torch.float64) for values in stored[:2])
+        return Similarity(rotation, translation, stored[2])
 
     def points(self, points: Float[Tensor, "*batch 3"]) -> Float[Tensor, "*batch 3"]:
         return points @ like(self.scale * self.rotation.T, points) + like(self.translation, points)

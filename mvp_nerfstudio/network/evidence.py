@@ -4,6 +4,7 @@ Everything is at the hint's resolution. Cues are ratios and logarithms, so they 
 """
 
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 import torch.nn.functional as F
@@ -159,4 +160,10 @@ def gather(
 ) -> Hint:
     """`matches` are the sweep's correlation and its log depth before any filling. The best witnesses come first."""
     maps, points = torch.cat([colors, log_depth[:, None], trust[:, None]], dim=1), cameras.unproject(log_depth.exp())
-    return Hint.cat([_view_hint(view, others, cameras, maps, points, matches) for view, others in enumerate(witnesses)])
+    hints = (_view_hint(view, others, cameras, maps, points, matches) for view, others in enumerate(witnesses))
+    first = next(hints)
+    # Joining them at the end would hold them twice.
+    whole = first.map(lambda tensor: tensor.new_empty(len(maps), *tensor.shape[1:]))
+    for view, hint in enumerate(chain([first], hints)):
+        whole[view : view + 1].fill(hint)
+    return whole

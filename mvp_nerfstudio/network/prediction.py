@@ -21,7 +21,7 @@ from mvp_nerfstudio.network.ops.plain import Map
 from mvp_nerfstudio.network.pyramid import run
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prediction:
     """The stages' features. Iterating decodes them to one `Gaussians` a view, as often as asked.
 
@@ -52,6 +52,12 @@ class Prediction:
         for _, gaussians in in_chunks(decode, self.cameras, self.ops):
             yield from (gaussians[start : start + self._pixels] for start in range(0, len(gaussians), self._pixels))
             del gaussians
+
+    def drained(self) -> Iterator[Gaussians]:
+        """Iterate for the last time. The features and the layers are then let go, to make room for what follows."""
+        yield from self
+        self.stages, self.aggregation, self.decoder, self.hinted = [], None, None, None
+        self.ops.pool.clear()
 
     def whole(self) -> Gaussians:
         if (room := self._room(slice(None))) is None:
@@ -112,4 +118,6 @@ def background_of(hinted_views: ViewSet | None, device: torch.device) -> Float[T
     """
     if hinted_views is None:
         return torch.full([3], head.BACKGROUND, device=device)
-    return hinted_views.images.mean((0, 2, 3))
+    return torch.stack(
+        [hinted_views[view : view + 1].images.mean((0, 2, 3)) for view in range(len(hinted_views))]
+    ).mean(0)

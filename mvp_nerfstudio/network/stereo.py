@@ -31,8 +31,11 @@ MIN_SIDE = 8
 Maps = Float[Tensor, "view height width"]
 
 
-def _shrunk(images: Float[Tensor, "view 3 _height _width"], cameras: Cameras) -> Float[Tensor, "view 3 height width"]:
-    return F.interpolate(images, (cameras.height, cameras.width), mode="bilinear", antialias=True)
+def _shrunk(views: ViewSet, cameras: Cameras) -> Float[Tensor, "view 3 height width"]:
+    parts = (views[start : start + 16].images for start in range(0, len(views), 16))
+    return torch.cat(
+        [F.interpolate(x, (cameras.height, cameras.width), mode="bilinear", antialias=True) for x in parts]
+    )
 
 
 def _rank_neighbours(cameras: Cameras, points: Float[Tensor, "view point 3"]) -> Int[Tensor, "view neighbour"]:
@@ -84,29 +87,37 @@ def _depth_pass(
     return inverse, correlation, trust
 
 
+def _halved(cameras: Cameras) -> Cameras:
+    return cameras.resized(cameras.height // 2, cameras.width // 2)
+
+
+def coarse_pass(views: ViewSet) -> tuple[Maps, Maps]:
+    """Inverse depth and trust in small maps, from a sweep over every plausible depth."""
+    fine = _halved(views.cameras)
+    coarse = fine.within(COARSE_SIDE)
+    coarse = coarse.resized(max(coarse.height, 2), max(coarse.width, 2))
+    guesses = torch.logspace(-0.5, 0.8, 64, device=views.pixels.device)[torch.arange(64) * 27 % 64].view(8, 8)
+    neighbours = _rank_neighbours(fine, fine.resized(8, 8).unproject(guesses.expand(len(views), 8, 8)).flatten(1, 2))
+    baselines = (fine.centres[neighbours[:, :MATCHED_NEIGHBOURS]] - fine.centres[:, None]).norm(dim=-1)
+    near = 1 / baselines.median(1).values.clamp(0.02, 1)
+    inverse, _, trust = _depth_pass(
+        _shrunk(views, coarse), coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES
+    )
+    return inverse, trust
+
+
 @torch.no_grad()
 def estimate(views: ViewSet) -> evidence.Hint:
     """The hint at half the images' resolution."""
     if len(views) < 2 or min(views.pixels.shape[2:]) < MIN_SIDE:
         raise MVPError(f"The stereo hint needs at least 2 views of {MIN_SIDE}x{MIN_SIDE} pixels.")
     console.print(f"Matching {len(views)} views")
-    fine = views.cameras.resized(views.cameras.height // 2, views.cameras.width // 2)
-    coarse, probe = fine.within(COARSE_SIDE), fine.resized(8, 8)
-    coarse = coarse.resized(max(coarse.height, 2), max(coarse.width, 2))
-
-    guesses = torch.logspace(-0.5, 0.8, 64, device=views.pixels.device)[torch.arange(64) * 27 % 64].view(8, 8)
-    neighbours = _rank_neighbours(fine, probe.unproject(guesses.expand(len(views), 8, 8)).flatten(1, 2))
-    baselines = (fine.centres[neighbours[:, :MATCHED_NEIGHBOURS]] - fine.centres[:, None]).norm(dim=-1)
-    near = 1 / baselines.median(1).values.clamp(0.02, 1)
-    inverse, _, trust = _depth_pass(
-        _shrunk(views.images, coarse), coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES
-    )
-
+    fine, (inverse, trust) = _halved(views.cameras), coarse_pass(views)
     filled = fill_inverse_depth(inverse, (2 * trust).clamp_max(1))
     far, near = filled.flatten(1).quantile(filled.new_tensor([TAIL, 1 - TAIL]), dim=1)
     depths = 1 / F.adaptive_avg_pool2d(filled, 8)
-    neighbours = _rank_neighbours(fine, probe.unproject(depths).flatten(1, 2))
-    colors = _shrunk(views.images, fine)
+    neighbours = _rank_neighbours(fine, fine.resized(8, 8).unproject(depths).flatten(1, 2))
+    colors = _shrunk(views, fine)
     inverse, correlation, trust = _depth_pass(colors, fine, neighbours, 0.8 * far, 1.2 * near, FINE_PLANES)
     log_depth = -fill_inverse_depth(inverse, (2 * trust).clamp_max(1)).log()
     return evidence.gather(

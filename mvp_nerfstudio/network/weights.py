@@ -41,27 +41,27 @@ class Origin:
         return digest.hexdigest()
 
 
-def _released() -> Origin:
+def from_hub(repository: str, filename: str) -> Path:
     import huggingface_hub as hub
 
-    path = hub.try_to_load_from_cache(REPOSITORY, FILENAME)
+    path = hub.try_to_load_from_cache(repository, filename)
     if not isinstance(path, str):
         try:
             # The download retries a silent host for minutes. One short request finds out first.
-            hub.get_hf_file_metadata(hub.hf_hub_url(REPOSITORY, FILENAME), timeout=HUB_TIMEOUT_SECONDS)
-            console.print(f"Downloading the authors' weights from {REPOSITORY} on Hugging Face.")
-            path = hub.hf_hub_download(REPOSITORY, FILENAME)
+            hub.get_hf_file_metadata(hub.hf_hub_url(repository, filename), timeout=HUB_TIMEOUT_SECONDS)
+            console.print(f"Downloading {filename} of {repository} from Hugging Face.")
+            path = hub.hf_hub_download(repository, filename)
         except Exception as error:  # The hub's HTTP client shares no base class with its own errors.
             cause = one_line(error)
-            raise MVPError(f"{FILENAME} of {REPOSITORY} is not cached and could not be downloaded ({cause})") from error
-    return Origin("released", Path(path))
+            raise MVPError(f"{filename} of {repository} is not cached and could not be downloaded ({cause})") from error
+    return Path(path)
 
 
 def locate(source: str | Path) -> Origin:
     """Only "auto" ever falls back."""
     if source in ("auto", "released"):
         try:
-            origin = _released()
+            origin = Origin("released", from_hub(REPOSITORY, FILENAME))
         except MVPError as error:
             if source == "released":
                 raise MVPError(f"{error}. Give the path of a copy, or use the packaged weights.") from error
@@ -113,7 +113,8 @@ def checked(found: Mapping[str, object], expected: Mapping[str, Tensor], path: P
             raise MVPError(f"{path} lacks the tensor {name}. {WAY_ON}")
         if tensor.shape != template.shape:
             raise MVPError(f"{name} in {path} has shape {list(tensor.shape)}, not {list(template.shape)}. {WAY_ON}")
-        tensors[name] = tensor.float()
+        # A copy, since one tensor of a mapped file would keep all of it in memory.
+        tensors[name] = tensor.to(torch.float32, copy=True)
         if not tensors[name].sum().isfinite():
             raise MVPError(f"{name} in {path} is not finite. {WAY_ON}")
     return tensors

@@ -20,8 +20,11 @@ def from_host(host: HostCameras) -> list[Cameras]:
     ]
 
 
-def to_host(cameras: list[Cameras]) -> HostCameras:
-    fx, fy, cx, cy = torch.stack([camera.intrinsics for camera in cameras]).split(1, dim=1)
+def to_host(
+    cameras: list[Cameras], distortion: list[list[float]] | None = None, kinds: list[int] | None = None
+) -> HostCameras:
+    fx, fy, cx, cy = torch.stack([camera.intrinsics for camera in cameras]).cpu().split(1, dim=1)
     height, width = torch.tensor([[camera.height, camera.width] for camera in cameras]).split(1, dim=1)
-    poses = flip_opengl(torch.stack([camera.camera_to_world[:3] for camera in cameras]))
-    return HostCameras(camera_to_worlds=poses, fx=fx, fy=fy, cx=cx, cy=cy, width=width, height=height)
+    poses = flip_opengl(torch.stack([camera.camera_to_world[:3] for camera in cameras]).cpu())
+    lenses = {"distortion_params": torch.tensor(distortion), "camera_type": torch.tensor(kinds)} if distortion else {}
+    return HostCameras(camera_to_worlds=poses, fx=fx, fy=fy, cx=cx, cy=cy, width=width, height=height, **lenses)

@@ -1,5 +1,7 @@
-"""The DataManager: nerfstudio's split, and view sets sampled from its training frames."""
+"""The DataManager: a capture's splits, as pinhole frames."""
 
+import copy
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,14 +10,16 @@ import torch
 import tyro
 from nerfstudio.cameras.cameras import Cameras as HostCameras
 from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatamanager, FullImageDatamanagerConfig
+from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 
-from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.files import write_json
+from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.plugin.dataset import PinholeDataset, parsing
+from mvp_nerfstudio.plugin.stored_frames import StoredParser, store_frames, stored_parser
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console
-from mvp_nerfstudio.scene.selection import choose_views
-from mvp_nerfstudio.scene.settings import Settings, default_resolution
+from mvp_nerfstudio.scene.settings import default_resolution
 
 
 @dataclass
@@ -36,6 +40,10 @@ class MVPDataManager(FullImageDatamanager):
     eval_dataset: PinholeDataset
 
     def __init__(self, config: MVPDataManagerConfig, **kwargs: Any) -> None:
+        config.dataparser.data = config.data or config.dataparser.data
+        if config.run_dir and (stored := stored_parser(config.run_dir, config.dataparser)):
+            config = copy.copy(config)
+            config.dataparser = stored
         with parsing(config.data):
             super().__init__(config, **kwargs)
 
@@ -50,17 +58,34 @@ class MVPDataManager(FullImageDatamanager):
     def create_train_dataset(self) -> PinholeDataset:
         return self._dataset(self.train_dataparser_outputs)
 
-    def create_eval_dataset(self) -> PinholeDataset:
-        outputs = self.dataparser.get_dataparser_outputs(split=self.test_split)
-        return self._dataset(outputs) if outputs.image_filenames else self.train_dataset
+    def _held_out(self, split: str) -> DataparserOutputs:
+        """The training frames stand in for a split that is empty."""
+        train, outputs = self.train_dataparser_outputs, self.dataparser.get_dataparser_outputs(split=split)
+        outputs.metadata = outputs.metadata | {"cut_out": train.metadata["cut_out"]}
+        return outputs if outputs.image_filenames else train
 
-    def sample_view_set(self, settings: Settings, group_size: int) -> tuple[list[int], ViewSet]:
-        """The training frames that cover the capture, and their images and cameras as the network takes them."""
-        capture = self.train_dataset.capture
-        if len(capture) < 2:
-            raise MVPError(f"{self.config.data} has one training photo, which shows no depth. MVP needs at least two.")
-        inputs = choose_views(capture.poses, settings.num_views, group_size)
-        return inputs, capture.view_set(inputs, settings.input_resolution)
+    def create_eval_dataset(self) -> PinholeDataset:
+        return self._dataset(self._held_out(self.test_split))
+
+    def store_frames(self, run_dir: Path) -> None:
+        """Record the frames in the run, and nerfstudio's change of frame."""
+        train = self.train_dataparser_outputs
+        change = {"transform": train.dataparser_transform.tolist(), "scale": float(train.dataparser_scale)}
+        write_json(run_dir / "dataparser_transforms.json", change)
+        if not isinstance(self.dataparser, StoredParser):
+            splits = {"train": train, "val": self._held_out("val")}
+            # A parser of nerfstudio's may have no test split, and then says so only when one is asked for.
+            with suppress(MVPError), parsing(self.config.data):
+                splits["test"] = self._held_out("test")
+            store_frames(run_dir, self.config.dataparser, {"test": splits["val"]} | splits)
+
+    def capture_to_run(self) -> Similarity:
+        """From the poses as the capture lists them."""
+        outputs = self.train_dataparser_outputs
+        if stored := outputs.metadata.get("capture_to_run"):
+            return Similarity.restored(stored)
+        matrix, scale = outputs.dataparser_transform.double(), float(outputs.dataparser_scale)
+        return Similarity(matrix[:3, :3], scale * matrix[:3, 3], scale)
 
     def get_datapath(self) -> Path:
         """Where the viewer saves camera paths: in the run, never in the capture."""

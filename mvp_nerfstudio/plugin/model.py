@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float
 from nerfstudio.cameras.cameras import Cameras as HostCameras
 from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.model_components import renderers
 from nerfstudio.models.base_model import ModelConfig
@@ -20,14 +21,24 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.harmonics import dc_to_color
+from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.network.prediction import Prediction
 from mvp_nerfstudio.plugin.cameras import from_host
+from mvp_nerfstudio.plugin.surface_colors import surface_colors
 from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
 from mvp_nerfstudio.render.panorama import render_rays
 from mvp_nerfstudio.report import MVPError, exit_on_error
+from mvp_nerfstudio.scene.capture import Capture
+from mvp_nerfstudio.scene.lpips import lpips
 from mvp_nerfstudio.scene.metrics import psnr, ssim
 from mvp_nerfstudio.scene.reconstruction import Compactor
+
+NOT_EXPORTABLE = (
+    "A raw run has view-dependent opacity, which a splat file cannot hold. "
+    "Run ns-train mvp without --pipeline.model.output raw, and export that."
+)
 
 
 @dataclass
@@ -67,11 +78,17 @@ class MVPModel(SplatfactoModel):
         self.splat, self.near = Splat.empty(), NEAR_PLANE
         self.crop_box, self.background_color = None, torch.zeros(3)
 
-    def predict(self, network: MVPNetwork, views: ViewSet, compactor: Compactor) -> None:
-        self.near = compactor.near
-        with torch.no_grad():
-            self.splat = compactor.compact(network.encode(views), views.cameras, network.background(views)).drawable()
-        self.config.sh_degree = self.splat.sh_degree
+    def describe(self, capture: Capture, *, with_lpips: bool) -> None:
+        self._cameras, self._with_lpips = capture.cameras, with_lpips
+        if capture.background is not None:
+            self.background_color = capture.background
+
+    def take(self, prediction: Prediction, views: ViewSet, compactor: Compactor) -> None:
+        splat = compactor.compact(prediction.drained(), prediction.cameras, prediction.background).drawable()
+        self.splat, self.near, self.config.sh_degree = splat, compactor.near, splat.sh_degree
+
+    def move(self, change: Similarity) -> None:
+        self.splat, self.near = self.splat.moved(change), self.near * change.scale
 
     def stored(self) -> dict[str, Any]:
         """What a checkpoint holds of the model."""
@@ -134,20 +151,31 @@ class MVPModel(SplatfactoModel):
             gaussians, background = self._shown()
             if obb_box is not None:
                 gaussians = gaussians[obb_box.within(gaussians.means)]
-            rendering = self._draw(gaussians, camera)
-            rgb = rendering.over(background).clamp(0, 1).permute(1, 2, 0)
-            # Empty pixels lie behind everything, or they would hide the viewer's overlays.
-            depth = torch.where(
-                rendering.accumulation > 0, rendering.depth, rendering.depth.max().clamp_min(1000 * self.near)
-            )
-            outputs = {"rgb": rgb, "depth": depth[..., None], "accumulation": rendering.accumulation[..., None]}
-            return {name: image.contiguous().to(self.device) for name, image in outputs.items()}
+            return self._images(self._draw(gaussians, camera), background)
+
+    @torch.no_grad()
+    def get_outputs_for_camera_ray_bundle(self, rays: RayBundle) -> dict[str, Tensor]:
+        """For ns-export tsdf: a camera's grid of rays, or short ones that each cross the mesh at their middle."""
+        (gaussians, background), origins = self._shown(), rays.origins
+        if rays.fars is None:
+            return self._images(render_rays(gaussians, origins[0, 0], rays.directions, self.near), background)
+        rgb = surface_colors(gaussians, self._cameras, origins + rays.fars / 2 * rays.directions, self.near)
+        return {"rgb": rgb, "accumulation": torch.ones_like(rgb[..., :1])}
+
+    def _images(self, rendering: Rendering, background: Float[Tensor, "3"]) -> dict[str, Tensor]:
+        rgb = rendering.over(background).clamp(0, 1).permute(1, 2, 0)
+        # Empty pixels lie behind everything, or they would hide the viewer's overlays.
+        depth = torch.where(
+            rendering.accumulation > 0, rendering.depth, rendering.depth.max().clamp_min(1000 * self.near)
+        )
+        outputs = {"rgb": rgb, "depth": depth[..., None], "accumulation": rendering.accumulation[..., None]}
+        return {name: image.contiguous().to(self.device) for name, image in outputs.items()}
 
     def get_outputs(self, camera: Any) -> dict[str, Tensor]:
         with exit_on_error():
             if not isinstance(camera, HostCameras):
                 raise MVPError(
-                    "This command traces single rays, which a splat cannot do. Use ns-export gaussian-splat."
+                    "This command traces single rays, which a splat cannot do. Use ns-export gaussian-splat or tsdf."
                 )
         return self.get_outputs_for_camera(camera)
 
@@ -163,7 +191,11 @@ class MVPModel(SplatfactoModel):
         rgb, photo = outputs["rgb"], batch["image"].to(self.device)
         counted = batch["mask"][..., 0].to(rgb) if "mask" in batch else None
         pair = rgb.permute(2, 0, 1), photo.permute(2, 0, 1), counted
-        return {"psnr": psnr(*pair), "ssim": float(ssim(*pair))}, {"img": torch.cat([photo, rgb], dim=1)}
+        scores = {"psnr": psnr(*pair), "ssim": float(ssim(*pair))}
+        image = pair[0] if counted is None else torch.lerp(pair[1], pair[0], counted)
+        if self._with_lpips and (perceptual := lpips(image, pair[1])) is not None:
+            scores["lpips"] = perceptual
+        return scores, {"img": torch.cat([photo, rgb], dim=1)}
 
 
 class RawModel(MVPModel):
@@ -174,15 +206,19 @@ class RawModel(MVPModel):
         self._gaussians: Splat | Gaussians = self.splat
         self._background = self.background_color
 
-    def _predict_raw(self, network: MVPNetwork, views: ViewSet) -> None:
-        self.config.sh_degree, self._background = self.splat.sh_degree, network.background(views)
+    def _hold(self, prediction: Prediction, views: ViewSet) -> None:
+        self.config.sh_degree, self._background = self.splat.sh_degree, prediction.background
         with torch.no_grad():
-            self._views, self._gaussians = views, network(views).to(drawing_device(self.device))
+            self._views, self._gaussians = views, prediction.whole().to(drawing_device(self.device))
 
-    def predict(self, network: MVPNetwork, views: ViewSet, compactor: Compactor) -> None:
+    def take(self, prediction: Prediction, views: ViewSet, compactor: Compactor) -> None:
         self.near = compactor.near
-        self._predict_raw(network, views)
+        self._hold(prediction, views)
         compactor.psnr["prediction"] = compactor.check.psnr(self._gaussians, self._background)
+
+    def move(self, change: Similarity) -> None:
+        self._views = ViewSet(self._views.pixels, self._views.cameras.moved(change))
+        self._gaussians, self.near = self._gaussians.moved(change), self.near * change.scale
 
     def stored(self) -> dict[str, Any]:
         cameras, images = self._views.cameras.to(torch.device("cpu")), self._views.pixels.cpu()
@@ -195,7 +231,9 @@ class RawModel(MVPModel):
             raise MVPError(f"The weights {weights['source']} have changed since this raw run. Run ns-train mvp again.")
         cameras = Cameras(views["intrinsics"], views["camera_to_world"], *views["images"].shape[2:])
         self.near = stored["near"]
-        self._predict_raw(network, ViewSet(views["images"], cameras))
+        given = ViewSet(views["images"], cameras)
+        with torch.no_grad():
+            self._hold(network.encode(given), given)
 
     def _shown(self) -> tuple[Splat | Gaussians, Float[Tensor, "3"]]:
         return self._gaussians, self._background
@@ -204,7 +242,4 @@ class RawModel(MVPModel):
     @cached_property
     def opacities(self) -> Tensor:
         with exit_on_error():
-            raise MVPError(
-                "A raw run has view-dependent opacity, which a splat file cannot hold. "
-                "Run ns-train mvp without --pipeline.model.output raw, and export that."
-            )
+            raise MVPError(NOT_EXPORTABLE)

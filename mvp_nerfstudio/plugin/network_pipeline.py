@@ -97,4 +97,4 @@ class NetworkPipeline(MVPPipeline):
         if self.test_mode == "val":
             self.loaded = state
         else:
-            self.show(MVPNetwork.of(NetworkConfig(**state["config"]), state["average"]).to(self.device))
+            self.show(lambda: MVPNetwork.of(NetworkConfig(**state["config"]), state["average"]).to(self.device))

@@ -98,7 +98,7 @@ class NetworkTrainerConfig(MVPTrainerConfig):
         self.set_experiment_name()
         # Starting again in a run's own folder would replace its checkpoint and its weights.
         if any(self.get_checkpoint_dir().glob("step-*.ckpt")):
-            self.load_dir, self.load_step = self.get_checkpoint_dir(), None
+            self.load_dir = self.get_checkpoint_dir()
         if (shown := manager.eval_data or manager.scenes) == PROCEDURAL:
             manager.data = self.get_base_dir() / "scene"
             write_capture(manager.data, "showroom", frames=24, height=160, width=240, seed=0)
@@ -109,6 +109,7 @@ class NetworkTrainerConfig(MVPTrainerConfig):
 class NetworkTrainer(MVPTrainer):
     config: NetworkTrainerConfig
     pipeline: NetworkPipeline
+    predicts_on_request = False
 
     def _usual_preset(self, network: MVPNetwork | None) -> RecipeName:
         on_cpu = self.device == "cpu"
@@ -157,7 +158,7 @@ class NetworkTrainer(MVPTrainer):
         self._held_out = manager.held_out(source, training.recipe) if training.rank == 0 else []
         if training.rank == 0:
             console.print(greeting)
-            manager.train_dataparser_outputs.save_dataparser_transform(self.base_dir / "dataparser_transforms.json")
+            manager.store_frames(self.base_dir)
             self._init_viewer_state()
             if not self._held_out:
                 console.print("No frames are held out, so there is no score. See --pipeline.datamanager.eval-data.")
@@ -176,7 +177,7 @@ class NetworkTrainer(MVPTrainer):
         for kind, handler in handlers.items():
             signal.signal(kind, handler)
         self.training_state = "completed"
-        self._keep_viewer_open()
+        self._await_request()
 
     def _take_steps(self, source: Source, workers: int) -> None:
         training, config = self.training, self.config
@@ -220,7 +221,7 @@ class NetworkTrainer(MVPTrainer):
         if self.viewer_state is not None and self.training.rank == 0:
             try:
                 with quiet():
-                    self.pipeline.show(self.training.average)
+                    self.pipeline.show(lambda: self.training.average)
             except MVPError as error:
                 console.print(f"The viewer keeps its last splat. {error}")
             self._refresh_viewer()

@@ -1,18 +1,22 @@
 """The Pipeline: joins the DataManager's view set to the Model, and owns the checkpoint's format."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
 
+from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.plugin.datamanager import MVPDataManager, MVPDataManagerConfig
 from mvp_nerfstudio.plugin.model import MVPModel, MVPModelConfig
-from mvp_nerfstudio.report import MVPError, exit_on_error
-from mvp_nerfstudio.scene.reconstruction import Compactor
-from mvp_nerfstudio.scene.settings import Settings, default_settings
+from mvp_nerfstudio.plugin.viewer_panel import InputsPanel
+from mvp_nerfstudio.report import MVPError, console, exit_on_error
+from mvp_nerfstudio.scene.agreement import agreement, misgiving
+from mvp_nerfstudio.scene.reconstruction import Compactor, choose_inputs
+from mvp_nerfstudio.scene.settings import default_settings
 from mvp_nerfstudio.scene.spot_check import SpotCheck
 
 FORMAT_VERSION = 1
@@ -43,59 +47,88 @@ class MVPPipeline(VanillaPipeline):
         super().__init__(config, **kwargs)
         # How the splat was made: weights, settings, inputs and scores, as plain values.
         self.record: dict[str, Any] = {}
+        self.panel = InputsPanel()
+        self.datamanager.train_dataset.serve_previews()
+        self.model.describe(self.datamanager.train_dataset.capture, with_lpips=self.test_mode == "test")
         if self.test_mode != "inference":
             self.model.warm_up()
 
     def predict(self) -> SpotCheck:
         """Make the feed-forward result with the configured weights."""
-        network = MVPNetwork.from_pretrained(self.config.model.weights, device=self.device)
-        assert network.origin is not None
-        weights = {"source": network.origin.source, "sha256": network.origin.sha256}
-        record, check = self.show(network)
-        self.record = {"weights": weights, **record}
-        return check
+        return self.show(lambda: MVPNetwork.from_pretrained(self.config.model.weights, device=self.device))
 
-    def show(self, network: MVPNetwork) -> tuple[dict[str, Any], SpotCheck]:
-        """Give the model the network's splat of the capture, and say how it was made."""
+    def show(self, load: Callable[[], MVPNetwork]) -> SpotCheck:
+        """Give the model a network's splat of the capture. The network is let go of as soon as it has been used."""
         dataset = self.datamanager.train_dataset
-        defaults = default_settings(dataset.capture.device, network.config, len(dataset), dataset.capture.long_side)
-        settings = defaults.overridden(**self.config.choices())
-        inputs, views = self.datamanager.sample_view_set(settings, network.config.group_size)
-        compactor = Compactor(dataset.capture, inputs, settings)
-        self.model.predict(network, views, compactor)
-        record = {
+        if len(capture := dataset.capture) < 2:
+            data = self.datamanager.config.data
+            raise MVPError(f"{data} has one training photo, which shows no depth. MVP needs at least two.")
+        network = load()
+        settings = default_settings(capture.device, network.config, len(capture), capture.long_side)
+        settings = settings.overridden(**self.config.choices())
+        inputs, views = choose_inputs(capture, network, settings, raw=self.config.model.output == "raw")
+        compactor = Compactor(capture, inputs, settings)
+        record: dict[str, Any] = {
+            "weights": network.origin and {"source": network.origin.source, "sha256": network.origin.sha256},
             "settings": asdict(settings),
             "inputs": [str(dataset.image_filenames[index]) for index in inputs],
+            "input_frames": inputs,
+            "group_size": network.config.group_size,
             "input_size": [views.cameras.width, views.cameras.height],
+            "agreement": agreement(capture),
             "psnr": compactor.psnr,
         }
-        return record, compactor.check
+        if doubt := misgiving(record["agreement"], len(capture)):
+            console.print(doubt)
+        with torch.no_grad():
+            prediction = network.encode(views)
+        del network
+        self.model.take(prediction, views, compactor)
+        self._keep(record)
+        return compactor.check
+
+    def _input_frames(self) -> list[int]:
+        """By name where that is possible, since a capture may have gained frames since."""
+        numbers = {str(path): index for index, path in enumerate(self.datamanager.train_dataset.image_filenames)}
+        by_name = [numbers[name] for name in self.record["inputs"] if name in numbers]
+        return by_name or [index for index in self.record.get("input_frames", []) if index < len(numbers)]
+
+    def _keep(self, record: dict[str, Any]) -> None:
+        self.record, dataset, size = record, self.datamanager.train_dataset, record.get("group_size", 4)
+        frames = [
+            (dataset.image_filenames[index].name, dataset.capture.cameras[index]) for index in self._input_frames()
+        ]
+        self.panel.show([frames[start : start + size] for start in range(0, len(frames), size)])
 
     def resume(self) -> SpotCheck:
         """The windows to score a loaded splat on."""
-        dataset = self.datamanager.train_dataset
-        inputs = [index for index, path in enumerate(dataset.image_filenames) if str(path) in self.record["inputs"]]
-        return SpotCheck(
-            dataset.capture, inputs or [0], Settings(**self.record["settings"]).input_resolution, self.model.near
-        )
+        capture, side = self.datamanager.train_dataset.capture, self.record["settings"]["input_resolution"]
+        return SpotCheck(capture, self._input_frames() or [0], side, self.model.near)
 
     def stored(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, "record": self.record, **self.model.stored()}
+        frame = self.datamanager.capture_to_run().stored()
+        return {"format_version": FORMAT_VERSION, "record": self.record, "capture_to_run": frame, **self.model.stored()}
 
     def restore(self, stored: dict[str, Any]) -> None:
-        self.record = stored["record"]
-        self.model.restore(stored, self.record["weights"])
+        self.model.restore(stored, stored["record"]["weights"])
+        self._keep(stored["record"])
+        # nerfstudio's frame depends on all the poses, so it shifts when a capture gains or loses a photo.
+        now = self.datamanager.capture_to_run()
+        if stored.get("capture_to_run", now.stored()) != now.stored():
+            self.model.move(now.after(Similarity.restored(stored["capture_to_run"]).inverse()))
 
     @exit_on_error()
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         try:
             if (version := loaded_state["format_version"]) > FORMAT_VERSION:
-                raise MVPError(f"This checkpoint is in format {version}. Upgrade mvp-nerfstudio to open it.")
+                raise MVPError(
+                    f"The checkpoint step-{step:09d}.ckpt is in format {version}. Upgrade mvp-nerfstudio to open it."
+                )
             self.restore(loaded_state)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
             raise MVPError(
-                f"This checkpoint is damaged, or not of this method with output={self.config.model.output} "
-                f"({type(error).__name__}: {error}). Run ns-train again."
+                f"The checkpoint step-{step:09d}.ckpt is damaged, or not of this method with "
+                f"output={self.config.model.output} ({type(error).__name__}: {error}). Run ns-train again."
             ) from error
 
     @exit_on_error()

@@ -1,4 +1,4 @@
-"""The captures that a network trains on: finding them, and opening one with nerfstudio's parser."""
+"""The captures that a network trains on: finding them, and opening one with a data parser."""
 
 import os
 from dataclasses import dataclass, replace
@@ -8,11 +8,12 @@ import torch
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
 
 from mvp_nerfstudio.plugin.dataset import PinholeDataset, parsing
+from mvp_nerfstudio.plugin.layouts import JSON_NAMES
 from mvp_nerfstudio.report import MVPError, console
 from mvp_nerfstudio.scene.capture import Capture
 
 # A folder that holds one of these is a capture, whether or not it can be read.
-MARKS = {"transforms.json", "transforms_train.json", "images", "sparse", "colmap"}
+MARKS = {*JSON_NAMES, "images", "sparse", "colmap"}
 
 
 def _listed(path: Path) -> list[Path]:
@@ -41,7 +42,7 @@ def _under(folder: Path) -> list[Path]:
 
 def find_scenes(path: Path) -> list[Path]:
     """One capture, those anywhere under a folder, or those that a text file lists, one a line."""
-    scenes = [path] if path.suffix == ".json" else _listed(path) if path.is_file() else _under(path)
+    scenes = [path] if path.suffix.lower() == ".json" else _listed(path) if path.is_file() else _under(path)
     if not scenes:
         raise MVPError(f"{path} holds no captures. Give a capture, a folder or a list of them, or the word procedural.")
     return scenes
@@ -63,4 +64,5 @@ class Opener:
         training = PinholeDataset(train, self.resolution, cpu, with_depth=self.with_depth).capture
         if not spare.image_filenames or set(spare.image_filenames) & set(train.image_filenames):
             return training, None
+        spare.metadata = spare.metadata | {"cut_out": train.metadata["cut_out"]}
         return training, PinholeDataset(spare, self.resolution, cpu).capture

@@ -1,6 +1,6 @@
 """The Trainer: one prediction, then refinement steps, with the viewer and the loggers alongside."""
 
-import json
+import argparse
 import math
 import os
 import sys
@@ -11,19 +11,26 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+import tyro
+import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.engine.trainer import Trainer, TrainerConfig
 from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
-from mvp_nerfstudio.files import replacing
+from mvp_nerfstudio.files import replacing, write_json
 from mvp_nerfstudio.network.model import default_device
+from mvp_nerfstudio.plugin import stored_frames
+from mvp_nerfstudio.plugin.checkpoints import FOLDER, check_checkpoint, sound_step, write_checkpoint
+from mvp_nerfstudio.plugin.parser import adapted
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
-from mvp_nerfstudio.plugin.summary import print_summary
+from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, write_contact_sheet
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, progress
+from mvp_nerfstudio.scene.agreement import misfit, misgiving
 from mvp_nerfstudio.scene.refinement import Refinement
 from mvp_nerfstudio.scene.settings import check_choices, default_resolution
+from mvp_nerfstudio.scene.spot_check import SpotCheck
 
 Vis = Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"]
 
@@ -31,8 +38,11 @@ LOOPBACK = "127.0.0.1"
 INTERRUPTED = 130
 
 
-def _host_named_on_command_line() -> bool:
-    return any(word.replace("_", "-").startswith("--viewer.websocket-host") for word in sys.argv)
+def _option(name: str) -> str | None:
+    """Its value on this process's command line."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(f"--{name}", f"--{name.replace('-', '_')}", dest="value", nargs="?")
+    return parser.parse_known_args()[0].value
 
 
 @dataclass
@@ -61,11 +71,33 @@ class MVPTrainerConfig(TrainerConfig):
     optimizers: dict[str, Any] = field(default_factory=dict)
     """Unused: refinement has its own optimiser."""
 
+    timestamp: str = "{timestamp}"
+    """Experiment timestamp."""
+    # Where the run was found, which need not be where it was made.
+    found_in: tyro.conf.Suppress[Path | None] = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A run may have been moved or copied, so a loaded config goes by the path that the command was given."""
+        self.__dict__.update(state)
+        if (
+            (path := _option("load-config"))
+            and Path(path).is_file()
+            and self.timestamp.encode() in Path(path).read_bytes()
+        ):
+            self.found_in = self.pipeline.datamanager.run_dir = Path(path).resolve().parent
+
+    @exit_on_error()
     def __setattr__(self, name: str, value: Any) -> None:
         # ns-viewer replaces the saved viewer config with one that listens on every interface.
-        if name == "viewer" and name in vars(self) and not _host_named_on_command_line():
+        if name == "viewer" and name in vars(self) and _option("viewer.websocket-host") is None:
             value.websocket_host = LOOPBACK
+        # The other commands set this just before they open the checkpoint, which is the one chance to check it.
+        if name == "load_dir" and name in vars(self) and value is not None:
+            self.load_step: int | None = sound_step(value)
         super().__setattr__(name, value)
+
+    def get_base_dir(self) -> Path:
+        return self.found_in or super().get_base_dir()
 
     def print_to_terminal(self) -> None:
         """The run's summary says what matters, and config.yml holds the rest."""
@@ -76,6 +108,10 @@ class MVPTrainerConfig(TrainerConfig):
             raise MVPError("ns-train mvp runs on one CUDA device or on the CPU. Leave out the --machine options.")
         if self.pipeline.model.output == "raw" and self.max_num_iterations:
             raise MVPError("A raw run is never refined. Leave out --max-num-iterations.")
+        if self.found_in is not None:
+            # A run's settings are being used again. Its result must stay.
+            self.found_in, self.timestamp = None, "{timestamp}"
+            self.set_timestamp()
 
     @exit_on_error()
     def save_config(self) -> None:
@@ -88,20 +124,28 @@ class MVPTrainerConfig(TrainerConfig):
         manager.resolution = manager.resolution or default_resolution(
             drawing_device(torch.device(self.machine.device_type))
         )
-        # Left to themselves, the parsers pick smaller copies of the photos, or offer to write some into the capture.
-        if getattr(manager.dataparser, "downscale_factor", 1) is None:
-            manager.dataparser.downscale_factor = 1
-        if hasattr(manager.dataparser, "load_3D_points"):
-            manager.dataparser.load_3D_points = False
+        manager.dataparser = adapted(manager.dataparser)
         manager.run_dir = self.get_base_dir()
         # The viewer saves camera paths under `data` if that is set, and otherwise in the run.
         self.data = None
-        super().save_config()
+        self._check_checkpoint()
+        with replacing(manager.run_dir / "config.yml") as file:
+            file.write(yaml.dump(self).encode())
+        # Training reads the capture itself, and records it anew.
+        (manager.run_dir / stored_frames.FILENAME).unlink(missing_ok=True)
+
+    def _check_checkpoint(self) -> None:
+        if (folder := self.load_dir) is not None:
+            folder = (folder / FOLDER if (folder / FOLDER).is_dir() else folder).resolve()
+            self.__dict__.update(load_dir=folder, load_step=sound_step(folder, self.load_step))
+        elif self.load_checkpoint is not None:
+            check_checkpoint(self.load_checkpoint)
 
 
 class MVPTrainer(Trainer):
     config: MVPTrainerConfig
     pipeline: MVPPipeline
+    predicts_on_request = True
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         self._started = time.perf_counter()
@@ -113,26 +157,41 @@ class MVPTrainer(Trainer):
 
     @exit_on_error()
     def train(self) -> None:
-        pipeline, raw = self.pipeline, self.config.pipeline.model.output == "raw"
-        pipeline.datamanager.train_dataparser_outputs.save_dataparser_transform(
-            self.base_dir / "dataparser_transforms.json"
-        )
+        pipeline = self.pipeline
+        pipeline.datamanager.store_frames(self.base_dir)
         self.stop_training, self.step = False, max(self._start_step - 1, 0)
         try:
             self._init_viewer_state()
-            check = pipeline.resume() if pipeline.record else pipeline.predict()
-            self.save_checkpoint(self.step)
-            self._refresh_viewer()
-            if not raw:
-                chosen = self.config.max_num_iterations
-                self._refine(pipeline.record["settings"]["steps"] if chosen is None else chosen)
+            self._complete(pipeline.resume() if pipeline.record else pipeline.predict())
+            while (views := self._await_request()) is not None:
+                self._predict_again(views)
         except KeyboardInterrupt:
             self.save_checkpoint(self.step)
             saved = f"Saved at step {self.step} in {self.base_dir}." if pipeline.record else "Nothing to save yet."
             console.print(f"Interrupted. {saved}")
             sys.exit(INTERRUPTED)
 
-        record = pipeline.record
+    def _predict_again(self, views: int) -> None:
+        """The viewer goes on showing the last splat until the new one is there."""
+        self.pipeline.panel.say(f"predicting from {views}")
+        self._started, self.config.pipeline.datamanager.num_views = time.perf_counter(), views
+        try:
+            check = self.pipeline.predict()
+        except MVPError as error:
+            console.print(f"The last splat stays. {error}")
+            self.pipeline.panel.say(str(error))
+            return
+        self.step, self.stop_training, self.training_state = 0, False, "training"
+        self._complete(check)
+
+    def _complete(self, check: SpotCheck) -> None:
+        """Save the feed-forward result, refine it, and report."""
+        pipeline, record, raw = self.pipeline, self.pipeline.record, self.config.pipeline.model.output == "raw"
+        self.save_checkpoint(self.step)
+        self._refresh_viewer()
+        if not raw:
+            chosen = self.config.max_num_iterations
+            self._refine(record["settings"]["steps"] if chosen is None else chosen)
         if self.step:
             record["psnr"]["refinement"] = check.psnr(pipeline.model.splat)
         record["gaussians"] = (
@@ -140,19 +199,24 @@ class MVPTrainer(Trainer):
         )
         record |= {"steps": self.step, "seconds": time.perf_counter() - self._started}
         self.save_checkpoint(self.step)
-        (self.base_dir / "summary.json").write_text(json.dumps(record, indent=1), "utf8")
+        write_json(self.base_dir / "summary.json", record)
+        capture = pipeline.datamanager.train_dataset.capture
+        write_contact_sheet(pipeline.model, capture, self.base_dir)
         self._evaluate()
         writer.write_out_storage()
         self.training_state = "completed"
         self._refresh_viewer()
+        if misfit(fit := record.get("agreement", 1), len(capture)):
+            raise MVPError(f"{misgiving(fit, len(capture))} What came of them is in {self.base_dir / CONTACT_SHEET}.")
         print_summary(record, self.base_dir, raw=raw)
-        self._keep_viewer_open()
 
     def _may_go_on(self) -> bool:
-        """Waits while the viewer has training paused."""
-        while self.training_state == "paused" and not self.stop_training:
+        """Waits while the viewer has training paused, with what it shows saved."""
+        if self.training_state == "paused":
+            self.save_checkpoint(self.step)
+        while self.training_state == "paused" and not self.stop_training and self.pipeline.panel.request is None:
             time.sleep(0.01)
-        return not self.stop_training
+        return not self.stop_training and self.pipeline.panel.request is None
 
     def _refine(self, steps: int) -> None:
         if steps == 0:
@@ -190,22 +254,21 @@ class MVPTrainer(Trainer):
             self.viewer_state.update_step(self.step)
             self.viewer_state._trigger_rerender()
 
-    def _keep_viewer_open(self) -> None:
+    def _await_request(self) -> int | None:
+        """A view count from the viewer. On a terminal the viewer stays open for one, until Ctrl-C."""
+        panel, viewer = self.pipeline.panel, self.viewer_state
         at_terminal = all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout))
-        if self.viewer_state is not None and at_terminal and not self.config.viewer.quit_on_train_completion:
-            console.print(self.viewer_state.viewer_info[0])
+        if viewer is not None and at_terminal and not self.config.viewer.quit_on_train_completion:
+            console.print(f"{viewer.viewer_info[0]}. Ctrl-C ends it.")
             with suppress(KeyboardInterrupt):
-                self._train_complete_viewer()
+                while panel.request is None:
+                    time.sleep(0.05)
+        request, panel.request = panel.request, None
+        return request
 
     def save_checkpoint(self, step: int) -> None:
         if self.pipeline.record:
             self._write_checkpoint(step, self.pipeline.stored())
 
     def _write_checkpoint(self, step: int, stored: dict[str, Any]) -> None:
-        path = self.checkpoint_dir / f"step-{step:09d}.ckpt"
-        # Any other file among the checkpoints stops nerfstudio from loading them.
-        with replacing(path, scratch=self.base_dir) as file:
-            torch.save({"step": step, "pipeline": stored, "optimizers": {}, "scalers": {}}, file)
-        if self.config.save_only_latest_checkpoint:
-            for other in set(self.checkpoint_dir.glob("step-*.ckpt")) - {path}:
-                other.unlink()
+        write_checkpoint(self.checkpoint_dir, step, stored, only_latest=self.config.save_only_latest_checkpoint)

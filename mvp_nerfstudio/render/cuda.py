@@ -8,7 +8,8 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.report import console
+from mvp_nerfstudio.render.build import load_gsplat
+from mvp_nerfstudio.report import console, one_line
 
 TILE = 16
 
@@ -17,13 +18,11 @@ TILE = 16
 def available() -> bool:
     """Whether gsplat's kernels are there. The first call on a machine builds them, which takes minutes."""
     try:
-        from gsplat.cuda._backend import _C
-    except (ImportError, RuntimeError, OSError) as error:
-        reason = f"gsplat did not load: {error}"
-    else:
-        if _C is not None:
+        if load_gsplat() is not None:
             return True
-        reason = "gsplat needs nvcc on PATH to build its kernels"
+        reason = "gsplat needs nvcc to build its kernels (./run.sh setup installs it)"
+    except (ImportError, RuntimeError, OSError) as error:
+        reason = f"gsplat could not be built or loaded ({one_line(error)})"
     console.print(f"Drawing on the CPU, which is slower, because {reason}.")
     return False
 

@@ -25,8 +25,11 @@ MIN_OPACITY = 0.01
 SOLID = 0.75
 # Which of a view's nearest cameras, itself being 0, settle its Gaussians' opacity.
 WITNESS_RANKS = (0, 1, 2, 4)
-SURVIVORS_PER_GAUSSIAN = 6
-MAX_SURVIVORS = 12_000_000
+# A view that is merged further than this loses more than it adds, and quality would fall as views are added.
+PIXELS_PER_SURVIVOR = 3
+# The fewest and the most.
+SURVIVORS_PER_GAUSSIAN = (6, 18)
+MAX_SURVIVORS = 9_000_000
 CANDIDATES_PER_GAUSSIAN = 1.15
 DEPTH_STRIDE = 3
 MAX_JUDGES = 48
@@ -66,9 +69,15 @@ def _cull_view(gaussians: Gaussians, cameras: Cameras, view: int, share: int) ->
     return clusters.merged(share, camera.centres), torch.where(closest > 0, 1 / closest, 0)
 
 
+def survivor_count(budget: int, pixels: int) -> int:
+    """For that many input pixels in all."""
+    fewest, most = (multiple * budget for multiple in SURVIVORS_PER_GAUSSIAN)
+    return min(max(fewest, pixels // PIXELS_PER_SURVIVOR), most, max(MAX_SURVIVORS, 2 * budget))
+
+
 def cull(stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivors:
     """Phase one, on the Gaussians of each of `cameras` in turn."""
-    share = max(1, min(SURVIVORS_PER_GAUSSIAN * budget, max(MAX_SURVIVORS, 2 * budget)) // len(cameras))
+    share = max(1, survivor_count(budget, len(cameras) * cameras.height * cameras.width) // len(cameras))
     clusters, depths = zip(*(_cull_view(each, cameras, view, share) for view, each in enumerate(stream)), strict=True)
     return Survivors(Clusters.cat(clusters), cameras, torch.stack(depths))
 

@@ -1,6 +1,7 @@
 """Undistortion to a pinhole camera whose every pixel was photographed."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +24,7 @@ class Lens:
     tangential: tuple[float, ...] = (0.0, 0.0)
     fisheye: bool = False
 
-    def _source(self, camera: Cameras, zoom: Tensor, places: Float[Tensor, "*batch 2"]) -> Float[Tensor, "*batch 2"]:
+    def source(self, camera: Cameras, zoom: Tensor, places: Float[Tensor, "*batch 2"]) -> Float[Tensor, "*batch 2"]:
         """Where the photo shows the zoomed pinhole camera's `places`. Both run from -1 to 1 across the image."""
         half = torch.tensor([camera.width, camera.height]) / 2
         focal, centre = camera.intrinsics[:2], camera.intrinsics[2:]
@@ -43,7 +44,7 @@ class Lens:
             return camera
         grid = torch.cartesian_prod(*[torch.linspace(-1, 1, 9)] * 2)
         rim = grid[grid.abs().amax(1) == 1]
-        usable = int((self._source(camera, ZOOMS[:, None, None], rim).abs().amax((1, 2)) <= 1).cumprod(0).sum())
+        usable = int((self.source(camera, ZOOMS[:, None, None], rim).abs().amax((1, 2)) <= 1).cumprod(0).sum())
         if usable == 0:
             raise MVPError(
                 f"The lens distortion {self.radial + self.tangential} leaves no picture. Check the calibration."
@@ -54,12 +55,22 @@ class Lens:
         """What `pinhole` would have taken in place of `camera`."""
         if self == Lens():
             return photo
-        places = F.affine_grid(torch.eye(2, 3)[None], [1, 1, camera.height, camera.width], align_corners=False)
-        source = self._source(camera, pinhole.intrinsics[0] / camera.intrinsics[0], places)
+        zoom = float(pinhole.intrinsics[0] / camera.intrinsics[0])
+        source = _sources(self, tuple(camera.intrinsics.tolist()), camera.height, camera.width, zoom)
 
         def sample(planes: Tensor, mode: str = "bilinear") -> Tensor:
             return F.grid_sample(planes[None].float(), source, mode, padding_mode="border", align_corners=False)[0]
 
         mask = None if photo.mask is None else sample(photo.mask[None])[0] > 0.99
         depth = None if photo.depth is None else sample(photo.depth[None], "nearest")[0]
-        return Photo(sample(photo.pixels).round().byte(), mask, depth)
+        alpha = None if photo.alpha is None else sample(photo.alpha[None])[0].round().byte()
+        return Photo(sample(photo.pixels).round().byte(), mask, depth, alpha)
+
+
+@lru_cache(2)
+def _sources(
+    lens: Lens, intrinsics: tuple[float, ...], height: int, width: int, zoom: float
+) -> Float[Tensor, "1 height width 2"]:
+    """Most captures have one camera, and working this out takes longer than using it."""
+    places = F.affine_grid(torch.eye(2, 3)[None], [1, 1, height, width], align_corners=False)
+    return lens.source(Cameras(torch.tensor(intrinsics), torch.eye(4), height, width), torch.tensor(zoom), places)

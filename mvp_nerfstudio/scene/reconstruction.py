@@ -18,9 +18,11 @@ from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.render import NEAR_PLANE, drawing_device
 from mvp_nerfstudio.report import MVPError, console, progress
 from mvp_nerfstudio.scene import compaction
+from mvp_nerfstudio.scene.agreement import agreement, misgiving
 from mvp_nerfstudio.scene.backdrop import add_backdrop
 from mvp_nerfstudio.scene.capture import Capture
-from mvp_nerfstudio.scene.ply import write_ply
+from mvp_nerfstudio.scene.formats.ply import write_ply
+from mvp_nerfstudio.scene.memory import check_memory
 from mvp_nerfstudio.scene.refinement import Refinement
 from mvp_nerfstudio.scene.selection import choose_views, cover
 from mvp_nerfstudio.scene.settings import Settings, default_settings
@@ -46,12 +48,13 @@ class Compactor:
         self.psnr: dict[str, float] = {}
 
     def _unmasked(self, stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
-        """The stream on the capture's device, with the Gaussians of masked pixels transparent."""
+        """The stream on the capture's device, with the Gaussians of masked and empty pixels transparent."""
         for index, gaussians in zip(self.inputs, stream, strict=True):
             gaussians = gaussians.to(self.capture.device)
             camera, photo = self.capture.frame(index, self.settings.input_resolution)
-            if photo.mask is not None:
-                gaussians.opacity_sh[camera.look_up(photo.counted, gaussians.means)[0] == 0, 0] = -1e6
+            if photo.mask is not None or photo.alpha is not None:
+                shown = photo.counted if photo.alpha is None else photo.counted * (photo.alpha > 127)
+                gaussians.opacity_sh[:, 0].masked_fill_(camera.look_up(shown, gaussians.means)[0] == 0, -1e6)
             yield gaussians
 
     @torch.no_grad()
@@ -59,7 +62,7 @@ class Compactor:
         self, stream: Iterable[Gaussians], cameras: Cameras, background: Float[Tensor, "3"] | float = BACKGROUND
     ) -> Splat:
         """`background` is what the network expects behind its Gaussians."""
-        capture, settings = self.capture, self.settings
+        capture, settings, cameras = self.capture, self.settings, cameras.to(self.capture.device)
         views = self._unmasked(progress(stream, "Predicting Gaussians", len(cameras)))
         survivors = compaction.cull(self.check.watch(views), cameras, settings.max_gaussians)
         if len(survivors.clusters) == 0:
@@ -67,14 +70,18 @@ class Compactor:
                 "The network predicted nothing visible. Check the weights, the masks and that the poses fit the photos."
             )
         self.psnr["prediction"] = self.check.raw_psnr(background)
-        frames = [capture.frame(index, BACKDROP_RESOLUTION) for index in cover(capture.poses, BACKDROP_FRAMES)]
+        backed = cover(capture.poses, BACKDROP_FRAMES) if capture.background is None else []
+        capture.read_ahead(backed)
+        frames = [capture.frame(index, BACKDROP_RESOLUTION) for index in backed]
         for factor in BUDGET_FACTORS:
             budget = factor * settings.max_gaussians
             console.print(f"Compacting to at most {budget:,} Gaussians")
             splat = compaction.merge(
                 survivors, budget - min(max(BACKDROP_GAUSSIANS, budget // 50), budget // 4), self.near
             )
-            splat = add_backdrop(splat, frames, budget, self.near).with_sh_degree(settings.sh_degree)
+            splat = (add_backdrop(splat, frames, budget, self.near) if frames else splat).with_sh_degree(
+                settings.sh_degree
+            )
             self.psnr["compaction"] = self.check.psnr(splat)
             cost = self.psnr["prediction"] - self.psnr["compaction"]
             if cost <= MAX_COMPACTION_COST_DB:
@@ -86,6 +93,17 @@ class Compactor:
         return splat
 
 
+def choose_inputs(
+    capture: Capture, network: MVPNetwork, settings: Settings, *, raw: bool = False
+) -> tuple[list[int], ViewSet]:
+    """The frames that cover the capture, and their images and cameras as the network takes them."""
+    first, count = capture.cameras[0].within(settings.input_resolution), min(settings.num_views, len(capture))
+    check_memory(network.config, settings, count, first.height * first.width, network.device, raw=raw)
+    inputs = choose_views(capture.poses, settings.num_views, network.config.group_size)
+    # The paper's network has never seen a photo on its side. To the sweep it is all one.
+    return inputs, capture.view_set(inputs, settings.input_resolution, may_turn=network.config.stereo_hint)
+
+
 @dataclass(frozen=True)
 class Reconstruction:
     splat: Splat
@@ -94,6 +112,8 @@ class Reconstruction:
     """The images that the network saw, in its order."""
     psnr: dict[str, float]
     """After "prediction", "compaction" and "refinement", on windows of a few of the images."""
+    agreement: float
+    """The share of the photos' detail that other photos confirm. Under 0.05, the poses do not fit them."""
     seconds: float
 
     def save_ply(self, path: str | Path) -> None:
@@ -135,14 +155,18 @@ def reconstruct(
     # Working in the canonical frame keeps float32 accurate, whatever the caller's origin and unit.
     to_canonical = canonical_frame(photos.cameras.camera_to_world)
     capture = Capture.of(ViewSet(images, photos.cameras.moved(to_canonical)), settings.resolution, drawing)
-    inputs = choose_views(capture.poses, settings.num_views, network.config.group_size)
-    compactor, views = Compactor(capture, inputs, settings), capture.view_set(inputs, settings.input_resolution)
+    inputs, views = choose_inputs(capture, network, settings)
+    compactor, fit = Compactor(capture, inputs, settings), agreement(capture)
+    if doubt := misgiving(fit, len(capture)):
+        console.print(doubt)
     with torch.no_grad():
-        splat = compactor.compact(network.encode(views), views.cameras, network.background(views))
+        prediction = network.encode(views)
+    del network, views
+    splat = compactor.compact(prediction.drained(), prediction.cameras, prediction.background)
     refinement = Refinement(splat, capture, settings.steps, compactor.near, seed)
     for _ in progress(range(settings.steps), "Refining", settings.steps):
         refinement.step()
     psnr = compactor.psnr | {"refinement": compactor.check.psnr(refinement.splat)}
     return Reconstruction(
-        refinement.splat.drawable().moved(to_canonical.inverse()), inputs, psnr, perf_counter() - start
+        refinement.splat.drawable().moved(to_canonical.inverse()), inputs, psnr, fit, perf_counter() - start
     )

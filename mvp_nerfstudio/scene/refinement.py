@@ -8,10 +8,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.render import render
-from mvp_nerfstudio.scene.capture import Capture
-from mvp_nerfstudio.scene.metrics import loss_gradient
+from mvp_nerfstudio.render import Rendering, render
+from mvp_nerfstudio.scene.capture import Capture, Photo
+from mvp_nerfstudio.scene.metrics import LossWeights, loss_gradient
 from mvp_nerfstudio.scene.selection import cover
+
+Planes = Float[Tensor, "5 height width"]
 
 # Adam's rate at the first step and at the last. Means move in pixels of their nearest camera, counting at most
 # NOMINAL_SIDE to a photo: the distance to go is no shorter in a sharper one.
@@ -52,14 +54,34 @@ def _pixel_lengths(means: Float[Tensor, "gaussian 3"], capture: Capture) -> Floa
     return torch.cat(nearest).clamp_min(0.05 * (centres - middle).norm(dim=1).mean()) / focal
 
 
+def _gradient(planes: Planes, photo: Photo, background: Tensor | None, weights: LossWeights) -> Planes:
+    """Of the loss. A scene must be opaque everywhere, and an object on its own as opaque as its photo is."""
+    image, accumulation = planes[:3] if background is None else Rendering(planes).over(background), planes[4:]
+    by_color = loss_gradient(
+        image, photo.image if photo.mask is None else torch.where(photo.mask, photo.image, image), weights
+    )
+    share = HOLE_WEIGHT / accumulation.numel()
+    if background is None:
+        by_accumulation = (accumulation < SOLID) * -share
+    else:
+        excess = accumulation - (1 if photo.alpha is None else photo.alpha / 255)
+        by_accumulation = share * excess.sign() * (excess.abs() > 1 - SOLID) * photo.counted
+        by_accumulation -= (by_color * background[:, None, None]).sum(0)
+    return torch.cat([by_color, torch.zeros_like(accumulation), by_accumulation])
+
+
 class Refinement:
-    """`steps` steps of Adam, one frame each. No Gaussian is added or removed."""
+    """`steps` steps of Adam, one frame each. No Gaussian is added or removed.
+
+    Of more frames than stay in memory, it takes those that cover the capture.
+    """
 
     def __init__(self, splat: Splat, capture: Capture, steps: int, near: float, seed: int = 0) -> None:
         self.capture, self.steps, self.near, self.done = capture, steps, near, 0
         self._random, self._queue = torch.Generator().manual_seed(seed), list[int]()
-        self._frames = torch.tensor(cover(capture.poses, len(capture)))
-        self._pass = max(len(capture), FEW_FRAMES)
+        self._frames = torch.tensor(cover(capture.poses, capture.capacity))
+        capture.read_ahead(self._frames.tolist())
+        self._pass = max(len(self._frames), FEW_FRAMES)
         self._pace = min(1.0, MAX_PASSES * self._pass / max(steps, 1))
         self._anchors, self._pixel = splat.means, _pixel_lengths(splat.means, capture)
         self._smallest = (MIN_PIXELS * self._pixel).log()
@@ -93,11 +115,8 @@ class Refinement:
         camera, photo = self.capture.frame(self._queue.pop(), side // 2 if coarse else side)
         with torch.enable_grad():
             planes = render(self._current(), camera, self.near).planes
-        image, accumulation = planes[:3], planes[4:]
-        target = photo.image if photo.mask is None else torch.where(photo.mask, photo.image, image)
         weights = FINE_LOSS if side > COARSE_ABOVE and not coarse else LOSS
-        holes = (accumulation < SOLID) * (-HOLE_WEIGHT / accumulation.numel())
-        planes.backward(torch.cat([loss_gradient(image, target, weights), torch.zeros_like(holes), holes]))
+        planes.backward(_gradient(planes, photo, self.capture.background, weights))
 
         for group in self._adam.param_groups:
             first, last = RATES[group["name"]]

@@ -44,6 +44,7 @@ class SpotCheck:
             top, left = int(down * (camera.height - height)), int(across * (camera.width - width))
             window = ..., slice(top, top + height), slice(left, left + width)
             self._windows.append((camera.window(top, left, height, width), photo.image[window], photo.counted[window]))
+        self._background = 0.0 if capture.background is None else capture.background
         self._raw: list[list[Splat]] = [[] for _ in self._windows]
 
     def watch(self, stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
@@ -55,10 +56,11 @@ class SpotCheck:
 
     def raw_psnr(self, background: Tensor | float) -> float:
         """The score of the stream that was watched, which is then let go."""
-        return self._score((Splat.cat(self._raw.pop(0)) for _ in self._windows), background)
+        behind = self._background if isinstance(self._background, Tensor) else background
+        return self._score((Splat.cat(self._raw.pop(0)) for _ in self._windows), behind)
 
-    def psnr(self, gaussians: Splat | Gaussians, background: Tensor | float = 0.0) -> float:
-        return self._score([gaussians] * len(self._windows), background)
+    def psnr(self, gaussians: Splat | Gaussians, background: Tensor | None = None) -> float:
+        return self._score([gaussians] * len(self._windows), self._background if background is None else background)
 
     def _score(self, splats: Iterable[Splat | Gaussians], background: Tensor | float) -> float:
         scores = [

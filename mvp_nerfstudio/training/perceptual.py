@@ -9,12 +9,12 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from mvp_nerfstudio.report import MVPError, one_line
+from mvp_nerfstudio.scene.lpips import vgg16_weights
 
 Images = Float[Tensor, "view 3 height width"]
 Filters = list[tuple[Tensor, Tensor]]
 
 VGG19_URL = "https://www.vlfeat.org/matconvnet/models/imagenet-vgg-verydeep-19.mat"
-VGG16_REPOSITORY = "timm/vgg16.tv_in1k"
 # Convolutions at each of the five sizes. The loss reads the second of each.
 DEPTHS = {"vgg19": (2, 2, 4, 4, 4), "vgg16": (2, 2, 3, 3, 3)}
 # Chen and Koltun's weights (arXiv 1707.09405), beside 1 for the pixels.
@@ -37,10 +37,7 @@ def _vgg19_filters() -> Filters:
 
 def _vgg16_filters() -> Filters:
     """torchvision's, with the division by the colours' deviations folded into the first."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
-
-    tensors = load_file(hf_hub_download(VGG16_REPOSITORY, "model.safetensors"))
+    tensors = vgg16_weights()
     tensors["features.0.weight"] /= torch.tensor(DEVIATION)[:, None, None]
     layers = sorted({int(name.split(".")[1]) for name in tensors if name.startswith("features.")})
     return [(tensors[f"features.{layer}.weight"], tensors[f"features.{layer}.bias"]) for layer in layers]

@@ -109,12 +109,8 @@ def _framed(
     cameras: list[Cameras] = []
     images, counted, depths = [], [], []
     for frame in frames:
-        camera, photo = capture.frame(frame, capture.long_side)
-        factor = zoom * min(camera.height / height, camera.width / width)
-        rows, columns = round(height * factor), round(width * factor)
-        top, left = (camera.height - rows) // 2, (camera.width - columns) // 2
-        photo = photo.window(top, left, rows, columns).resized(height, width)
-        cameras.append(camera.window(top, left, rows, columns).resized(height, width))
+        camera, photo = capture.fitted(frame, height, width, zoom)
+        cameras.append(camera)
         images.append(photo.image)
         counted.append(photo.counted)
         depths.append(torch.zeros_like(counted[-1]) if photo.depth is None else photo.depth * counted[-1])

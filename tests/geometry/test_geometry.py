@@ -78,3 +78,9 @@ def test_a_floor_is_filled_in_as_a_floor():
     floor = torch.linspace(1, 1.6, 40)[None, :, None].repeat(1, 1, 50)
     known = (torch.arange(40) < 28).float()[None, :, None].expand_as(floor)
     assert (fill_inverse_depth(torch.where(known > 0, floor, 9), known) / floor - 1).abs().max() < 0.01
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(0, 99))
+def test_a_quarter_turned_camera_has_the_rays_of_the_turned_image(height, width, seed):
+    camera = tilted_camera(height, width).moved(random_similarity(seed))
+    torch.testing.assert_close(camera.quarter_turned().rays(), camera.rays().rot90())

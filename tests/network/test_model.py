@@ -13,6 +13,7 @@ from mvp_nerfstudio.network.attention import Attention
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
 from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.network.ops import Ops
+from mvp_nerfstudio.network.ops.winograd import WinogradOps, derived
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training.procedural import orbit
 from tests.helpers import (
@@ -146,3 +147,28 @@ def test_impossible_widths_are_refused():
 )
 def test_imports_stay_light(statement, absent):
     subprocess.run([sys.executable, "-c", f"import sys; {statement}; assert {absent!r} not in sys.modules"], check=True)
+
+
+def test_chunks_shrink_until_they_fit(narrow_network, monkeypatch):
+    inputs, convolve = random_inputs(7, 32, 64), Ops.convolve
+    expected = narrow_network.predict(*inputs, precision="float32")
+
+    def limited(most):
+        def run(ops, x, *arguments, **options):
+            if len(x) > most:
+                raise torch.OutOfMemoryError
+            return convolve(ops, x, *arguments, **options)
+
+        return run
+
+    monkeypatch.setattr(Ops, "convolve", limited(2))
+    assert_same(narrow_network.predict(*inputs, precision="float32"), expected)
+    monkeypatch.setattr(Ops, "convolve", limited(0))
+    with pytest.raises(torch.OutOfMemoryError):
+        narrow_network.predict(*inputs, precision="float32")
+
+
+def test_a_cpu_without_bfloat16_gets_winograd_in_float32(narrow_network, monkeypatch):
+    monkeypatch.setattr("mvp_nerfstudio.network.ops.has_bfloat16", lambda device: False)
+    assert golden_error(narrow_network, "narrow", "auto") < 2e-5
+    assert derived(narrow_network.dpt_head.scratch["output_conv1"].weight)[WinogradOps]

@@ -1,5 +1,6 @@
 """Running the stock commands. Each is forked from a process that has imported nerfstudio, which takes seconds."""
 
+import json
 import multiprocessing
 import os
 import sys
@@ -7,6 +8,11 @@ import tempfile
 import time
 from importlib.metadata import entry_points
 from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([f"nerfstudio.scripts.{name}" for name in ("train", "eval", "render", "exporter")])
@@ -79,3 +85,16 @@ def train(data, folder, *options, status=0):
 def checkpoint(config):
     (path,) = (config.parent / "nerfstudio_models").iterdir()
     return path
+
+
+def summary(config):
+    return json.loads((config.parent / "summary.json").read_text())
+
+
+def evaluate(config):
+    run("ns-eval", "--load-config", config, "--output-path", config.parent / "eval.json")
+    return json.loads((config.parent / "eval.json").read_text(), parse_constant=pytest.fail)["results"]
+
+
+def picture(path):
+    return torch.from_numpy(np.array(Image.open(path).convert("RGB"))).permute(2, 0, 1) / 255

@@ -8,29 +8,16 @@ import signal
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.network.weights import PACKAGED
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.scene.metrics import psnr
 from tests.helpers import read_ply
-from tests.plugin.commands import Command, checkpoint, run, train
+from tests.plugin.commands import Command, checkpoint, evaluate, picture, run, summary, train
+from tests.plugin.layouts import edit_transforms
 
 QUICK = "--max-num-iterations", 0, "--pipeline.datamanager.num-views", 6
-
-
-def summary(config):
-    return json.loads((config.parent / "summary.json").read_text())
-
-
-def evaluate(config):
-    run("ns-eval", "--load-config", config, "--output-path", config.parent / "eval.json")
-    return json.loads((config.parent / "eval.json").read_text(), parse_constant=pytest.fail)["results"]
-
-
-def picture(path):
-    return torch.from_numpy(np.array(Image.open(path).convert("RGB"))).permute(2, 0, 1) / 255
 
 
 def frames_in_run(config, capture_dir):
@@ -43,17 +30,6 @@ def frames_in_run(config, capture_dir):
         pose[:3, 3] *= moved["scale"]
         camera = Cameras(torch.tensor([meta[key] for key in ("fl_x", "fl_y", "cx", "cy")]), pose, meta["h"], meta["w"])
         yield str(capture_dir / frame["file_path"]), camera, picture(capture_dir / frame["file_path"])
-
-
-@pytest.fixture
-def copied(capture_dir, tmp_path):
-    return shutil.copytree(capture_dir, tmp_path / "copy")
-
-
-def edit_transforms(folder, change):
-    meta = json.loads((folder / "transforms.json").read_text())
-    change(meta)
-    (folder / "transforms.json").write_text(json.dumps(meta))
 
 
 def test_the_run_says_and_records_what_it_did(trained, capture_dir):
@@ -145,7 +121,7 @@ def test_held_out_frames_are_never_read_and_shared_ones_are_trained_on(copied, t
     split = {"train_filenames": names[:7], "val_filenames": names[6:], "test_filenames": names[6:7]}
     edit_transforms(copied, lambda meta: meta.update(split))
     for name in names[7:]:
-        (copied / name).unlink()
+        os.truncate(copied / name, 500)
     config, _ = train(copied, tmp_path, "--max-num-iterations", 10)
     assert summary(config)["inputs"] == [str(copied / name) for name in names[:7]]
     assert evaluate(config)["psnr"] > 18

@@ -1,5 +1,7 @@
 import io
+import os
 import shutil
+import signal
 import socket
 import time
 from contextlib import contextmanager
@@ -7,10 +9,11 @@ from contextlib import contextmanager
 import numpy as np
 import psutil
 import pytest
+import torch
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-from tests.plugin.commands import Command
+from tests.plugin.commands import Command, checkpoint
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 FLAGS = [
@@ -75,6 +78,29 @@ def test_ns_train_shows_the_splat_as_it_is_refined(capture_dir, tmp_path):
             wait_for_the_scene(page, tmp_path / "training.png")
             page.get_by_text("Step: 0").wait_for(state="detached", timeout=120_000)
         assert "Traceback" not in trainer.output
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+def test_the_viewer_shows_the_inputs_and_predicts_again(capture_dir, tmp_path):
+    port = free_port()
+    sizes = "--pipeline.model.max-gaussians", 3000, "--pipeline.datamanager.num-views", 8
+    options = *sizes, "--max-num-iterations", 10**6, "--viewer.websocket-port", port
+    with Command("ns-train", "mvp", "--data", capture_dir, *options, cwd=tmp_path) as trainer:
+        trainer.wait_for("Refining")
+        with browser_page(port) as page:
+            page.set_default_timeout(120_000)
+            page.get_by_label("Show groups").check()
+            page.get_by_label("New view count").fill("5")
+            page.get_by_text("2: frame_").nth(3).wait_for(state="attached")
+            page.get_by_text("Predict again").click()
+            page.get_by_text("2: frame_").nth(1).wait_for(state="detached")
+            trainer.wait_for("Matching 5 views")
+            expect(page.get_by_label("Views", exact=True)).to_have_value("5 in 2 groups", timeout=120_000)
+            page.screenshot(path=tmp_path / "groups.png")
+        os.kill(trainer.process.pid, signal.SIGINT)
+        trainer.finish(130)
+    stored = torch.load(checkpoint(next(tmp_path.glob("outputs/*/*/*/config.yml"))), weights_only=True)
+    assert len(stored["pipeline"]["record"]["inputs"]) == 5
 
 
 def test_a_host_that_the_user_names_is_kept(trained):

@@ -1,12 +1,21 @@
+import math
+
 import pytest
 import torch
+import torch.nn.functional as F
 
-from mvp_nerfstudio import reconstruct
+from mvp_nerfstudio import MVPNetwork, reconstruct
 from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.scene import memory
+from mvp_nerfstudio.scene.capture import CACHE_BYTES, Capture, Photo
 from mvp_nerfstudio.scene.metrics import psnr
+from mvp_nerfstudio.scene.reconstruction import Compactor, choose_inputs
+from mvp_nerfstudio.scene.refinement import Refinement
+from mvp_nerfstudio.scene.settings import default_settings
 from mvp_nerfstudio.training.procedural import Scene, orbit
+from mvp_nerfstudio.training.procedural.walks import looking
 from tests.helpers import random_similarity, read_ply
 
 CAMERAS = orbit(15, 150, 100, degrees=120)
@@ -65,7 +74,64 @@ def test_a_setting_past_its_limit_is_refused(images):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (tmp_path / "a").write_bytes(b"old")
-    with pytest.raises(OSError), replacing(tmp_path / "a") as file:
+    with pytest.raises(MVPError, match="could not be written"), replacing(tmp_path / "a") as file:
         file.write(b"new")
         raise OSError
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_portrait_photos_among_landscape_ones_lose_nothing(images):
+    network, scores = MVPNetwork.from_pretrained("packaged", device="cpu"), []
+    settings = default_settings(network.device, network.config, 12, 150).overridden(max_gaussians=15_000)
+    for turned in ([], TRAINING[::3].tolist()):
+        cameras = [CAMERAS[i].quarter_turned() if i in turned else CAMERAS[i] for i in TRAINING.tolist()]
+        photos = [Photo.of(images[i].rot90(int(i in turned), (1, 2))) for i in TRAINING.tolist()]
+        capture = Capture(cameras, photos.__getitem__, network.device)
+        inputs, views = choose_inputs(capture, network, settings)
+        with torch.no_grad():
+            prediction = network.encode(views)
+        scores.append(score(Compactor(capture, inputs, settings).compact(prediction, prediction.cameras), images))
+    assert scores[1] == pytest.approx(scores[0], abs=0.5)
+
+
+def ring():
+    angles = torch.arange(24) * (2 * math.pi / 24)
+    eyes = torch.stack([3 * angles.cos(), 3 * angles.sin(), torch.ones(24)], dim=1)
+    return looking(eyes, eyes * torch.tensor([0, 0, 1]), torch.tensor([0.0, 0, 1]).expand(24, 3), 0.8, 80, 120)
+
+
+def straight_down():
+    eyes = F.pad(torch.cartesian_prod(torch.linspace(-1, 1, 4), torch.linspace(-1, 1, 6)), (0, 1), value=2.6)
+    up = torch.tensor([0.0, 1, 0]) * (1 - 2 * (torch.arange(24) // 6 % 2))[:, None]
+    return looking(eyes, eyes * torch.tensor([1, 1, 0]), up, 0.8, 80, 120)
+
+
+@pytest.mark.parametrize("walk", [ring, straight_down])
+def test_a_walk_whose_axes_cancel_beats_showing_the_nearest_photo(walk):
+    cameras, scene = walk(), Scene()
+    images = torch.stack([scene.photograph(cameras[view]) for view in range(24)])
+    splat = run(images, cameras, [view for view in range(24) if view % 12 != 8], steps=60).splat
+    assert (
+        psnr(render(splat, cameras[8]).over(0.0), images[8]) > max(psnr(images[view], images[8]) for view in (7, 9)) + 3
+    )
+
+
+def test_too_little_memory_is_found_before_any_photo_is_read(monkeypatch):
+    network = MVPNetwork.from_pretrained("packaged", device="cpu")
+    capture = Capture([CAMERAS[frame].resized(3000, 2000) for frame in range(15)], pytest.fail, network.device)
+    settings = default_settings(network.device, network.config, 15, 3000).overridden(input_resolution=3000)
+    monkeypatch.setattr(memory, "available", lambda device: 4 * 2**30)
+    with pytest.raises(MVPError, match=r"15 views .* 4\.0 GiB is free\. Lower num_views"):
+        choose_inputs(capture, network, settings)
+
+
+def test_a_long_capture_is_refined_from_as_many_photos_as_stay_in_memory(result, images, monkeypatch):
+    monkeypatch.setitem(CACHE_BYTES, "cpu", 20 * 5 * 150 * 100)
+    read, cameras = [], orbit(300, 150, 100, degrees=120)
+    capture = Capture(
+        [cameras[i] for i in range(300)], lambda i: read.append(i) or Photo.of(images[0]), torch.device("cpu")
+    )
+    refinement = Refinement(result.splat, capture, 50, 0.01)
+    for _ in range(50):
+        refinement.step()
+    assert len(read) == len(set(read)) == 20

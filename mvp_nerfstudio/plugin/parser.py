@@ -1,0 +1,175 @@
+"""The data parser that reads any layout. It has the options, the split and the frame of nerfstudio's own."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from nerfstudio.cameras.camera_utils import auto_orient_and_center_poses, rotation_matrix_between
+from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
+from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
+from nerfstudio.data.scene_box import SceneBox
+from nerfstudio.data.utils import dataparsers_utils as splitting
+from torch import Tensor
+
+from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame, flip_opengl, stack
+from mvp_nerfstudio.geometry.rotations import Similarity
+from mvp_nerfstudio.plugin.cameras import to_host
+from mvp_nerfstudio.plugin.dataset import PinholeDataset, check_cameras
+from mvp_nerfstudio.plugin.layouts import read_listing
+from mvp_nerfstudio.plugin.layouts.frames import Finder, Frame, Listing, read_frames
+from mvp_nerfstudio.report import MVPError, console
+from mvp_nerfstudio.scene.agreement import SIDE, agreement
+
+# The cameras' mean up axis is shorter than this when they look straight down and turn about.
+CANCELLED = 0.25
+
+
+@dataclass
+class CaptureParserConfig(NerfstudioDataParserConfig):
+    _target: type = field(default_factory=lambda: CaptureParser)
+
+
+class CaptureParser(DataParser):
+    config: CaptureParserConfig
+
+    @cached_property
+    def listing(self) -> Listing:
+        return read_listing(self.config.data)
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        frames, source = read_frames(self.listing), self.listing.source
+        if len(frames) < 2:
+            raise MVPError(
+                f"{source} has one photo, which shows no depth. MVP needs at least two, from different places."
+            )
+        cameras = stack([frame.camera for frame in frames])
+        check_cameras(cameras, [frame.path for frame in frames])
+        try:
+            canonical_frame(cameras.camera_to_world)
+        except MVPError as error:
+            raise MVPError(f"{source} cannot be used. {error}") from error
+        return frames
+
+    @cached_property
+    def _to_run(self) -> Similarity:
+        """nerfstudio's change of frame. It works in float32, so a far origin is taken out first."""
+        config, poses = self.config, flip_opengl(torch.stack([frame.camera.camera_to_world for frame in self.frames]))
+        middle = poses[:, :3, 3].mean(0) * (config.center_method != "none")
+        poses[:, :3, 3] -= middle
+        method = self.listing.meta.get("orientation_override", config.orientation_method)
+        up, back = poses[:, :3, 1].mean(0).float(), poses[:, :3, 2].mean(0).float()
+        cancelled = method == "up" and up.norm() < CANCELLED
+        change = auto_orient_and_center_poses(poses.float(), "none" if cancelled else method, config.center_method)[1]
+        if cancelled and max(up.norm(), back.norm()) > 1e-3:
+            change = rotation_matrix_between(max(up, back, key=torch.norm), torch.tensor([0.0, 0, 1])) @ change
+        rotation, shift = change[:3, :3].double(), change[:3, 3].double()
+        scale = config.scale_factor
+        if config.auto_scale_poses:
+            scale /= float((poses[:, :3, 3] @ rotation.T + shift).abs().max())
+        return Similarity(rotation, scale * (shift - rotation @ middle), scale)
+
+    def _indices(self, split: str) -> list[int]:
+        config, splits, paths = self.config, self.listing.splits, [frame.path for frame in self.frames]
+        if splits:
+            find = Finder(self.listing.folder)
+            listed = {name: set(map(find, names)) for name, names in splits.items()}
+            if split == "train":
+                wanted = listed.get("train", set(paths).difference(*listed.values()))
+            else:
+                wanted = listed.get(split, listed.get("test", listed.get("val", set())))
+            return [index for index, path in enumerate(paths) if path in wanted]
+        train, held_out = {
+            "fraction": lambda: splitting.get_train_eval_split_fraction(paths, config.train_split_fraction),
+            "interval": lambda: splitting.get_train_eval_split_interval(paths, config.eval_interval),
+            "filename": lambda: splitting.get_train_eval_split_filename(paths),
+            "all": lambda: splitting.get_train_eval_split_all(paths),
+        }[config.eval_mode]()
+        return (train if split == "train" else held_out).tolist()
+
+    @cached_property
+    def _turned(self) -> bool:
+        """Whether the poses are those of the photos as EXIF turns them. Pose solvers differ."""
+        frames = [self.frames[index] for index in self._indices("train")]
+        verdicts = [frame.header.turned_for(frame.camera.height, frame.camera.width) for frame in frames]
+        doubtful = [index for index, frame in enumerate(frames) if frame.header.turns and verdicts[index] is None]
+        if not doubtful or len(frames) < 2:
+            return True in verdicts
+        # A half turn leaves the shape as it was, so only the pictures can tell.
+        captures = (
+            PinholeDataset(self._outputs(frames, turned), SIDE, torch.device("cpu")).capture for turned in (False, True)
+        )
+        as_stored, turned = (agreement(capture, doubtful) for capture in captures)
+        if turned > as_stored:
+            console.print(
+                f"The poses fit {frames[doubtful[0]].path} and its like as EXIF turns them, so they are turned."
+            )
+        return turned > as_stored
+
+    def _original_to_run(self) -> tuple[Float[Tensor, "3 4"], float]:
+        """From before any change that ns-process-data made, as nerfstudio records it."""
+        meta, change = self.listing.meta, self._to_run
+        applied = torch.eye(4, dtype=torch.float64)
+        if "applied_transform" in meta:
+            applied[:3] = torch.tensor(meta["applied_transform"])[:3]
+        elif (
+            meta
+            and (self.listing.folder / "colmap/sparse/0").exists()
+            and self.listing.source.name == "transforms.json"
+        ):
+            applied[:3] = torch.tensor([[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]])
+        matrix = torch.cat([change.rotation, change.translation[:, None] / change.scale], dim=1)
+        return matrix @ applied, change.scale * float(meta.get("applied_scale", 1))
+
+    def _outputs(self, frames: list[Frame], turned: bool) -> DataparserOutputs:
+        config, (transform, scale) = self.config, self._original_to_run()
+
+        def placed(camera: Cameras) -> Cameras:
+            side = max(camera.height, camera.width) // (config.downscale_factor or 1)
+            return camera.within(side).moved(self._to_run).to(torch.float32)
+
+        # nerfstudio's cameras cannot be empty, but a split can.
+        described = frames or self.frames[:1]
+        lenses = [frame.distortion for frame in described], [frame.kind.value for frame in described]
+        metadata: dict[str, Any] = {
+            "depth_filenames": [frame.depth for frame in frames],
+            "depth_unit_scale_factor": config.depth_unit_scale_factor,
+            "turned": turned,
+            "capture_to_run": self._to_run.stored(),
+        }
+        return DataparserOutputs(
+            image_filenames=[frame.path for frame in frames],
+            cameras=to_host([placed(frame.camera) for frame in described], *lenses),
+            scene_box=SceneBox(aabb=config.scene_scale * torch.tensor([[-1.0] * 3, [1.0] * 3])),
+            mask_filenames=[frame.mask for frame in frames],
+            metadata=metadata,
+            dataparser_transform=transform,
+            dataparser_scale=scale,
+        )
+
+    def every_frame(self) -> DataparserOutputs:
+        return self._outputs(self.frames, self._turned)
+
+    def _generate_dataparser_outputs(self, split: str = "train", **_: Any) -> DataparserOutputs:
+        frames = [self.frames[index] for index in self._indices(split)]
+        if split == "train" and not frames:
+            raise MVPError(f"None of the training frames of {self.listing.source} has a photo. Check its split.")
+        return self._outputs(frames, self._turned)
+
+
+def capture_folder(data: Path) -> Path:
+    return data.parent if data.suffix.lower() == ".json" else data
+
+
+def adapted(config: DataParserConfig) -> DataParserConfig:
+    """Ours in place of nerfstudio's default parser. Any other may neither prompt nor write to the capture."""
+    if type(config) is NerfstudioDataParserConfig:
+        return CaptureParserConfig(**{name: value for name, value in vars(config).items() if name != "_target"})
+    if not isinstance(config, CaptureParserConfig) and getattr(config, "downscale_factor", 1) is None:
+        config.downscale_factor = 1
+    if hasattr(config, "load_3D_points"):
+        config.load_3D_points = False
+    return config

@@ -1,0 +1,109 @@
+"""What a run gives besides nerfstudio's .ply."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from PIL import Image
+
+from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
+from mvp_nerfstudio.geometry.rotations import Similarity
+from mvp_nerfstudio.plugin.export import UPRIGHT
+from mvp_nerfstudio.render import render
+from mvp_nerfstudio.scene.metrics import psnr
+from mvp_nerfstudio.training.procedural import Scene
+from tests.helpers import read_ply, read_splat
+from tests.plugin.commands import evaluate, picture, run, train
+from tests.plugin.layouts import as_blender, as_long_lrm, read_meta
+
+
+def cameras_of(capture_dir):
+    meta = read_meta(capture_dir)
+    poses = flip_opengl(torch.tensor([frame["transform_matrix"] for frame in meta["frames"]]))
+    intrinsics = torch.tensor([meta[key] for key in ("fl_x", "fl_y", "cx", "cy")]).expand(len(poses), 4)
+    return Cameras(intrinsics, poses, meta["h"], meta["w"])
+
+
+def held_out_psnr(splat, capture_dir):
+    photos = {index: picture(capture_dir / "images" / f"frame_{index + 1:05d}.png") for index in (11, 22)}
+    return np.mean(
+        [psnr(render(splat, cameras_of(capture_dir)[index]).over(0.0), photo) for index, photo in photos.items()]
+    )
+
+
+@pytest.fixture(scope="module")
+def in_the_run(trained):
+    return evaluate(trained[0])["psnr"]
+
+
+@pytest.mark.parametrize(("suffix", "tolerance"), [("ply", 0.05), ("spz", 0.3), ("SOG", 0.3)])
+def test_each_format_scores_as_the_run_does(trained, capture_dir, tmp_path, in_the_run, suffix, tolerance):
+    path = tmp_path / f"splat.{suffix}"
+    run("ns-mvp", "export", "--load-config", trained[0], "--output", path, "--coordinates", "capture")
+    assert held_out_psnr(read_splat(path), capture_dir) == pytest.approx(in_the_run, abs=tolerance)
+
+
+def test_a_budget_is_kept_and_the_scene_stands_upright(trained, capture_dir, tmp_path, in_the_run):
+    run("ns-mvp", "export", "--load-config", trained[0], "--output", tmp_path / "a.ply", "--max-gaussians", 10_000)
+    frames, splat = json.loads((trained[0].parent / "frames.json").read_text()), read_ply(tmp_path / "a.ply")
+    to_file = UPRIGHT.after(Similarity.restored(frames["metadata"]["capture_to_run"]))
+    assert 9000 < len(splat) <= 10_000 and held_out_psnr(splat.moved(to_file.inverse()), capture_dir) > in_the_run - 3
+    assert cameras_of(capture_dir).moved(to_file).rotations[:, 1, 1].mean() > 0.8
+
+
+def test_an_unknown_format_is_refused(trained, tmp_path):
+    assert ".ply, .spz, .sog" in run("ns-mvp", "export", "--load-config", trained[0], "--output", "a.obj", status=1)
+
+
+def test_tsdf_gives_a_textured_mesh_of_the_scene(trained, capture_dir, tmp_path):
+    options = "--resolution", 64, "--downscale-factor", 1, "--unwrap-method", "custom", "--target-num-faces", 2000
+    run("ns-export", "tsdf", "--load-config", trained[0], "--output-dir", tmp_path, *options)
+    to_run = json.loads((trained[0].parent / "frames.json").read_text())["metadata"]["capture_to_run"]
+    vertices = torch.tensor(trimesh.load(tmp_path / "tsdf_mesh.ply").vertices).float()
+    camera = cameras_of(capture_dir)[5]
+    seen = Similarity.restored(to_run).points(camera.unproject(Scene().depth(camera))[::4, ::4].flatten(0, 1))
+    assert torch.cdist(seen[seen.abs().amax(1) < 0.9], vertices).amin(1).median() < 2 / 64
+    assert picture(tmp_path / "material_0.png").std() > 0.05
+
+
+def test_the_contact_sheet_has_photo_render_and_depth(trained):
+    photos, renders, depths = picture(trained[0].parent / "contact_sheet.jpg").chunk(3, dim=2)
+    assert photos.shape == (3, 6 * 112, 160) and psnr(renders, photos) > 25 > psnr(depths, photos)
+
+
+def test_lpips_is_left_out_with_a_line_when_its_weights_cannot_be_had(trained, tmp_path):
+    output = run("ns-eval", "--load-config", trained[0], cwd=tmp_path)
+    assert (
+        output.count("LPIPS is left out") == 1
+        and "lpips" not in json.loads((tmp_path / "output.json").read_text())["results"]
+    )
+
+
+def test_an_object_on_its_own_gets_no_background(copied, tmp_path):
+    cameras, scene, alphas = cameras_of(copied), Scene(), []
+    for index, path in enumerate(sorted((copied / "images").iterdir())):
+        points = cameras[index].unproject(scene.depth(cameras[index]))
+        alphas.append(points[..., :2].norm(dim=-1) < 1.3)
+        (image := Image.open(path)).putalpha(Image.fromarray(alphas[-1].numpy()))
+        image.save(path)
+    as_blender(copied)
+    config, _ = train(copied, tmp_path, "--max-num-iterations", 200, "--pipeline.model.max-gaussians", 10_000)
+    run("ns-mvp", "export", "--load-config", config, "--output", tmp_path / "a.ply", "--coordinates", "capture")
+    assert (render(read_ply(tmp_path / "a.ply"), cameras[11]).accumulation - alphas[11].float()).abs().mean() < 0.08
+    assert evaluate(config)["psnr"] > 24
+
+
+def test_the_papers_protocol_prints_its_table(copied, tmp_path):
+    as_long_lrm(copied)
+    shutil.copytree(copied, tmp_path / "scenes" / "a")
+    (tmp_path / "inputs.json").write_text(json.dumps([{"scene_name": "demo", "fold_8_kmeans_4_input": [2, 1, 3, 4]}]))
+    common = "ns-mvp", "evaluate", "scenes", "--weights", "packaged", "--size", 128, 96
+    output = run(*common, "--views", 4, 16, 32, "--output", "spread.json", cwd=tmp_path)
+    run(*common, "--views", 4, "--inputs", "inputs.json", "--output", "bunched.json", cwd=tmp_path)
+    spread, bunched = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("spread", "bunched"))
+    scores = [each["scenes/a"]["psnr"] for each in (bunched["4"], spread["16"])]
+    assert scores[0] + 2 < scores[1] and "left out at 32 views" in output
+    assert output.splitlines()[-2].split()[:3] == ["16", "1", f"{scores[1]:.2f}"]
