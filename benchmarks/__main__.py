@@ -20,7 +20,7 @@ def main(checks: bool = False) -> None:
         f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}",
         flush=True,
     )
-    parts = [["pytest", "-q", "-k", "cuda or triton"]] * checks
+    parts = [["pytest", "-q", "-k", "(cuda or triton) and not on_the_host"]] * checks
     parts += [[f"benchmarks.{name}"] for name in ("network", "stages", *["full_size"] * on_gpu, "training")]
     parts += [["benchmarks.commands"]] * bool(find_spec("nerfstudio"))
     sys.exit(any([subprocess.call([sys.executable, "-m", *part]) for part in parts]))

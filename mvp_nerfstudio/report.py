@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from typing import TypeVar
 
+import torch
 from rich.console import Console
 from rich.progress import Progress
 
@@ -33,6 +34,8 @@ def exit_on_error() -> Iterator[None]:
         yield
     except MVPError as error:
         sys.exit(f"Error: {error}")
+    except (MemoryError, torch.OutOfMemoryError):
+        sys.exit("Error: Memory ran out. Close other programs, or take fewer views, pixels or Gaussians.")
 
 
 @contextmanager

@@ -63,7 +63,7 @@ class LargestOnHost(TorchDispatchMode):
         return result
 
 
-def test_no_stage_works_on_the_host(images):
+def test_no_stage_falls_back_to_the_cpu(images):
     network, on_gpu = MVPNetwork.from_pretrained("packaged"), images.cuda()
     with LargestOnHost() as mode:
         reconstruct(on_gpu, CAMERAS.intrinsics, CAMERAS.camera_to_world, weights=network, steps=20)

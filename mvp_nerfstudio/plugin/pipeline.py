@@ -13,8 +13,8 @@ from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.plugin.datamanager import MVPDataManager, MVPDataManagerConfig
 from mvp_nerfstudio.plugin.model import MVPModel, MVPModelConfig
 from mvp_nerfstudio.plugin.viewer_panel import InputsPanel
-from mvp_nerfstudio.report import MVPError, console, exit_on_error
-from mvp_nerfstudio.scene.agreement import agreement, misgiving
+from mvp_nerfstudio.report import MVPError, exit_on_error
+from mvp_nerfstudio.scene.agreement import judge_poses
 from mvp_nerfstudio.scene.reconstruction import Compactor, choose_inputs
 from mvp_nerfstudio.scene.settings import default_settings
 from mvp_nerfstudio.scene.spot_check import SpotCheck
@@ -75,11 +75,9 @@ class MVPPipeline(VanillaPipeline):
             "input_frames": inputs,
             "group_size": network.config.group_size,
             "input_size": [views.cameras.width, views.cameras.height],
-            "agreement": agreement(capture),
+            "poses": asdict(judge_poses(capture)),
             "psnr": compactor.psnr,
         }
-        if doubt := misgiving(record["agreement"], len(capture)):
-            console.print(doubt)
         with torch.no_grad():
             prediction = network.encode(views)
         del network

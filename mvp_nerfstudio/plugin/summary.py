@@ -50,6 +50,7 @@ def print_summary(record: dict[str, Any], run_dir: Path, *, raw: bool) -> None:
         f"Seconds   {record['seconds']:.1f} after start-up",
         f"PSNR      {scores} (on samples of the training frames)",
         f"Pictures  {run_dir / CONTACT_SHEET}",
+        *([f"Warning   {doubt}"] if (doubt := record.get("poses", {}).get("doubt")) else []),
         "",
         "Next:",
         f"  ns-viewer {config}",

@@ -27,7 +27,6 @@ from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
 from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, write_contact_sheet
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, progress
-from mvp_nerfstudio.scene.agreement import misfit, misgiving
 from mvp_nerfstudio.scene.refinement import Refinement
 from mvp_nerfstudio.scene.settings import check_choices, default_resolution
 from mvp_nerfstudio.scene.spot_check import SpotCheck
@@ -206,8 +205,8 @@ class MVPTrainer(Trainer):
         writer.write_out_storage()
         self.training_state = "completed"
         self._refresh_viewer()
-        if misfit(fit := record.get("agreement", 1), len(capture)):
-            raise MVPError(f"{misgiving(fit, len(capture))} What came of them is in {self.base_dir / CONTACT_SHEET}.")
+        if record.get("poses", {}).get("misfit"):
+            raise MVPError(f"{record['poses']['doubt']} What came of them is in {self.base_dir / CONTACT_SHEET}.")
         print_summary(record, self.base_dir, raw=raw)
 
     def _may_go_on(self) -> bool:

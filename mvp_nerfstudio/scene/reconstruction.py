@@ -18,7 +18,7 @@ from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.render import NEAR_PLANE, drawing_device
 from mvp_nerfstudio.report import MVPError, console, progress
 from mvp_nerfstudio.scene import compaction
-from mvp_nerfstudio.scene.agreement import agreement, misgiving
+from mvp_nerfstudio.scene.agreement import Verdict, judge_poses
 from mvp_nerfstudio.scene.backdrop import add_backdrop
 from mvp_nerfstudio.scene.capture import Capture
 from mvp_nerfstudio.scene.formats.ply import write_ply
@@ -112,8 +112,8 @@ class Reconstruction:
     """The images that the network saw, in its order."""
     psnr: dict[str, float]
     """After "prediction", "compaction" and "refinement", on windows of a few of the images."""
-    agreement: float
-    """The share of the photos' detail that other photos confirm. Under 0.05, the poses do not fit them."""
+    poses: Verdict
+    """How well they fit the images."""
     seconds: float
 
     def save_ply(self, path: str | Path) -> None:
@@ -156,9 +156,7 @@ def reconstruct(
     to_canonical = canonical_frame(photos.cameras.camera_to_world)
     capture = Capture.of(ViewSet(images, photos.cameras.moved(to_canonical)), settings.resolution, drawing)
     inputs, views = choose_inputs(capture, network, settings)
-    compactor, fit = Compactor(capture, inputs, settings), agreement(capture)
-    if doubt := misgiving(fit, len(capture)):
-        console.print(doubt)
+    compactor, fit = Compactor(capture, inputs, settings), judge_poses(capture)
     with torch.no_grad():
         prediction = network.encode(views)
     del network, views

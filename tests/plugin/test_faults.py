@@ -107,7 +107,8 @@ def test_poses_with_the_wrong_axes_are_no_success(copied, trained, tmp_path):
     edit_transforms(copied, flip)
     config, output = train(copied, tmp_path, *SMALL, "--max-num-iterations", 0, status=1)
     assert "The poses do not fit the photos" in output and "Next:" not in output
-    assert summary(config)["agreement"] < 0.05 < 0.4 < summary(trained[0])["agreement"]
+    assert summary(config)["poses"]["agreement"] < 0.05 < 0.4 < summary(trained[0])["poses"]["agreement"]
+    assert "y and z axes negated" in output and "Warning" not in trained[1].split("Weights")[1]
 
 
 def test_no_odd_camera_raises_in_the_viewers_thread(trained):

@@ -95,7 +95,7 @@ def test_the_viewer_shows_the_inputs_and_predicts_again(capture_dir, tmp_path):
             page.get_by_text("Predict again").click()
             page.get_by_text("2: frame_").nth(1).wait_for(state="detached")
             trainer.wait_for("Matching 5 views")
-            expect(page.get_by_label("Views", exact=True)).to_have_value("5 in 2 groups", timeout=120_000)
+            expect(page.locator("input[value$=groups]")).to_have_value("5 in 2 groups", timeout=120_000)
             page.screenshot(path=tmp_path / "groups.png")
         os.kill(trainer.process.pid, signal.SIGINT)
         trainer.finish(130)

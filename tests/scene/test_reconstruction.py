@@ -9,6 +9,7 @@ from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.scene import memory
+from mvp_nerfstudio.scene.agreement import judge_poses
 from mvp_nerfstudio.scene.capture import CACHE_BYTES, Capture, Photo
 from mvp_nerfstudio.scene.metrics import psnr
 from mvp_nerfstudio.scene.reconstruction import Compactor, choose_inputs
@@ -135,3 +136,14 @@ def test_a_long_capture_is_refined_from_as_many_photos_as_stay_in_memory(result,
     for _ in range(50):
         refinement.step()
     assert len(read) == len(set(read)) == 20
+
+
+def test_shuffled_poses_are_a_misfit_and_a_few_distant_ones_only_a_doubt():
+    cameras, scene = orbit(16, 150, 220, degrees=200), Scene()
+    photos = [Photo.of(scene.photograph(cameras[view])) for view in range(16)]
+
+    def verdict(frames, poses):
+        return judge_poses(Capture([cameras[i] for i in poses], lambda i: photos[frames[i]], torch.device("cpu")))
+
+    assert verdict(range(16), range(16)).doubt is None and verdict(range(16), [7 * i % 16 for i in range(16)]).misfit
+    assert (sparse := verdict([0, 7, 15], [0, 7, 15])).doubt and not sparse.misfit

@@ -57,7 +57,7 @@ def test_depth_counts_only_where_it_is_known(example):
 def test_masked_pixels_do_not_count(example):
     counted = torch.ones_like(example.targets.images[:, 0])
     counted[:, :20] = 0
-    painted = replace(example.targets, images=example.targets.images * counted[:, None])
+    painted = replace(example.targets, pixels=example.targets.images * counted[:, None])
     masked, also_painted = replace(example, counted=counted), replace(example, counted=counted, targets=painted)
     assert terms(true_gaussians(example), masked) == terms(true_gaussians(example), also_painted)
 

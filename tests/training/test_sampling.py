@@ -67,7 +67,7 @@ def test_thousands_of_captures_are_opened_as_they_come_up_and_then_let_go():
     opened = []
     source = Captures([Path(f"{n}/7") for n in range(10_000)], lambda path: opened.append(marked(path)) or opened[-1])
     list(examples(source, RECIPE, 0, range(3), workers=0))
-    assert [capture._photo.cache_info().currsize > 0 for capture, _ in opened] == [False, False, True]
+    assert [bool(capture._photos) for capture, _ in opened] == [False, False, True]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
