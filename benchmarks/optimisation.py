@@ -5,6 +5,7 @@ nerfstudio 1.1.5 gives splatfacto.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
@@ -123,12 +124,14 @@ def main(captures: list[Path], /, *, scorer: Path, work: Path, patience: float =
         start = clock()
         splat = reconstruct(*given, weights=network).splat
         seconds, ours, best = clock() - start, held_out_psnr(splat, split), 0.0
-        for spent, reached in optimise(split):
-            best = max(best, reached)
-            if best >= ours or spent > patience * seconds:
-                break
+        with ThreadPoolExecutor(1) as scoring:
+            scored = scoring.submit(split.score, splat, "gpu")
+            for spent, reached in optimise(split):
+                best = max(best, reached)
+                if best >= ours or spent > patience * seconds:
+                    break
         print(
-            f"{capture.name}: {ours:.2f} dB in {seconds:.1f} s ({split.score(splat, 'gpu')[0]:.2f} by the scorer); "
+            f"{capture.name}: {ours:.2f} dB in {seconds:.1f} s ({scored.result()[0]:.2f} by the scorer); "
             f"3DGS at best {best:.2f} dB in {spent:.1f} s, {spent / seconds:.1f} times as long",
             flush=True,
         )

@@ -6,9 +6,9 @@ from typing import Literal
 import torch
 import tyro
 
-from mvp_nerfstudio.network.config import PRESETS
 from mvp_nerfstudio.network.model import MVPNetwork, default_device
 from mvp_nerfstudio.render import drawing_device
+from mvp_nerfstudio.render.build import load_gsplat
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, quiet
 from mvp_nerfstudio.scene.reconstruction import reconstruct
 from mvp_nerfstudio.training.procedural import Kind, Scene, orbit
@@ -85,11 +85,18 @@ def prepare() -> None:
     """Compile the kernels for this machine now, so that the first run does not have to."""
     cameras, scene = orbit(4, 64, 96, degrees=40), Scene()
     images = torch.stack([scene.photograph(cameras[view]) for view in range(len(cameras))])
-    device = drawing_device(default_device())
+    if default_device().type == "cuda":
+        # Its whole error is wanted here. Other commands say one line of it.
+        try:
+            load_gsplat(again=True)
+        except RuntimeError as error:
+            console.print(str(error))
+    device, network = drawing_device(default_device()), MVPNetwork().to(default_device())
+    network.fast_kernels = True
     console.print("Compiling kernels")
     with quiet():
         reconstruct(images, cameras.intrinsics, cameras.camera_to_world, weights="packaged", steps=2)
-        MVPNetwork(PRESETS["narrow"]).to(default_device()).predict(images, cameras.intrinsics, cameras.camera_to_world)
+        network.predict(images, cameras.intrinsics, cameras.camera_to_world)
     console.print(f"Ready. The network runs on {default_device()}, and splats are drawn and refined on {device}.")
 
 

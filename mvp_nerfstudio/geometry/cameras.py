@@ -1,6 +1,7 @@
 """Pinhole cameras in OpenCV axes (x right, y down, z forward), with pixel centres on halves."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -47,12 +48,18 @@ class Cameras:
         zero = torch.zeros_like(fx)
         return torch.stack([fx, zero, cx, zero, fy, cy, zero, zero, zero + 1], dim=-1).unflatten(-1, (3, 3))
 
+    @cached_property
+    def view_matrices(self) -> tuple[Tensor, Tensor]:
+        """`world_to_camera` and `matrices`, kept. On a GPU, making them is a tenth of a refinement step."""
+        return self.world_to_camera, self.matrices
+
     def to(self, target: torch.device | torch.dtype) -> "Cameras":
         tensors = self.intrinsics, self.camera_to_world
         intrinsics, poses = (
             each.to(target) if isinstance(target, torch.dtype) else sent(each, target) for each in tensors
         )
-        return Cameras(intrinsics, poses, self.height, self.width)
+        unchanged = intrinsics is self.intrinsics and poses is self.camera_to_world
+        return self if unchanged else Cameras(intrinsics, poses, self.height, self.width)
 
     def moved(self, similarity: Similarity) -> "Cameras":
         return replace(self, camera_to_world=similarity.poses(self.camera_to_world))
@@ -94,7 +101,7 @@ class Cameras:
         return points.movedim(-3, -1).contiguous()
 
     def _homogeneous(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "*batch 3 point"]:
-        projection = self.matrices @ self.world_to_camera[..., :3, :]
+        projection = self.view_matrices[1] @ self.view_matrices[0][..., :3, :]
         return projection[..., :3] @ points.T + projection[..., 3:]
 
     def project(self, points: Float[Tensor, "point 3"]) -> Float[Tensor, "*batch 3 point"]:

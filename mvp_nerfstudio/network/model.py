@@ -158,7 +158,7 @@ class MVPNetwork(nn.Module):
             ):
                 x = stage(x, padded, ops, self.checkpointing)
                 maps.append(stage.patch_map(x, padded, ops))
-                x = merge_tokens(x[:, : self.config.registers], maps[-1], resize, merge)
+                x = merge_tokens(x[:, : self.config.registers], maps[-1], resize, merge, ops)
         return [*maps, x]
 
     def forward(self, views: ViewSet, *, precision: Precision = "auto", canonicalize: bool = True) -> Gaussians:

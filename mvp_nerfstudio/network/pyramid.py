@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -52,8 +51,7 @@ class Stage(nn.ModuleList):
 
 
 def merge_tokens(
-    registers: Float[Tensor, "view register narrow"], patches: Map, resize: nn.Linear, merge: nn.Conv2d
+    registers: Float[Tensor, "view register narrow"], patches: Map, resize: nn.Linear, merge: nn.Conv2d, ops: Ops
 ) -> Float[Tensor, "view token wide"]:
     """Token merging: four patches become one wider token."""
-    merged = rearrange(merge(patches.permute(0, 3, 1, 2)), "view width row column -> view (row column) width")
-    return torch.cat([resize(registers), merged], dim=1).float()
+    return torch.cat([resize(registers), ops.merge(patches, merge).flatten(1, 2)], dim=1).float()

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import torch
+import yaml
 from nerfstudio.utils.eval_utils import eval_setup
 
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.plugin.model import NOT_EXPORTABLE, RawModel
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline
-from mvp_nerfstudio.report import MVPError, console
+from mvp_nerfstudio.report import MVPError, console, one_line
 from mvp_nerfstudio.scene.formats import check_format, write_splat
 from mvp_nerfstudio.scene.settings import check_choices
 from mvp_nerfstudio.scene.thinning import thinned
@@ -20,9 +21,12 @@ UPRIGHT = Similarity(torch.tensor([[1, 0, 0], [0, 0, -1], [0, 1, 0]]).double(), 
 def export(config: Path, output: Path, budget: int | None, *, upright: bool) -> None:
     check_format(output)
     check_choices({"max_gaussians": budget})
-    if not config.is_file():
-        raise MVPError(f"There is no {config}. Give --load-config a run's config.yml.")
-    pipeline = eval_setup(config, test_mode="inference")[1]
+    try:
+        pipeline = eval_setup(config, test_mode="inference")[1]
+    except (OSError, UnicodeError, AssertionError, AttributeError, yaml.YAMLError) as error:
+        raise MVPError(
+            f"{config} could not be opened ({one_line(error)}). Give --load-config a run's config.yml."
+        ) from error
     if not isinstance(pipeline, MVPPipeline):
         raise MVPError(f"{config} is not a run of mvp or mvp-network.")
     if isinstance(pipeline.model, RawModel):

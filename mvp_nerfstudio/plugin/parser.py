@@ -66,7 +66,9 @@ class CaptureParser(DataParser):
         change = auto_orient_and_center_poses(poses.float(), "none" if cancelled else method, config.center_method)[1]
         if cancelled and max(up.norm(), back.norm()) > 1e-3:
             change = rotation_matrix_between(max(up, back, key=torch.norm), torch.tensor([0.0, 0, 1])) @ change
-        rotation, shift = change[:3, :3].double(), change[:3, 3].double()
+        # A rotation that is exact only to float32 would misplace a far origin when it is undone.
+        left, _, right = torch.linalg.svd(change[:3, :3].double())
+        rotation, shift = left @ right, change[:3, 3].double()
         scale = config.scale_factor
         if config.auto_scale_poses:
             scale /= float((poses[:, :3, 3] @ rotation.T + shift).abs().max())

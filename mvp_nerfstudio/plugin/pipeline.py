@@ -20,6 +20,8 @@ from mvp_nerfstudio.scene.settings import default_settings
 from mvp_nerfstudio.scene.spot_check import SpotCheck
 
 FORMAT_VERSION = 1
+# A splat that scores this much under its unrefined self is not where its photos are.
+MISPLACED_DB = 5
 
 
 @dataclass
@@ -99,9 +101,17 @@ class MVPPipeline(VanillaPipeline):
         self.panel.show([frames[start : start + size] for start in range(0, len(frames), size)])
 
     def resume(self) -> SpotCheck:
-        """The windows to score a loaded splat on."""
+        """The windows to score a loaded splat on, once it has been found to fit them."""
         capture, side = self.datamanager.train_dataset.capture, self.record["settings"]["input_resolution"]
-        return SpotCheck(capture, self._input_frames() or [0], side, self.model.near)
+        check = SpotCheck(capture, self._input_frames() or [0], side, self.model.near)
+        if (before := self.record["psnr"].get("compaction")) and (
+            now := check.psnr(self.model.splat)
+        ) < before - MISPLACED_DB:
+            raise MVPError(
+                f"The loaded splat scores {now:.1f} dB on this capture, against {before:.1f} dB when it was made. "
+                "Were the poses solved again? Then start a new run, without --load-dir."
+            )
+        return check
 
     def stored(self) -> dict[str, Any]:
         frame = self.datamanager.capture_to_run().stored()

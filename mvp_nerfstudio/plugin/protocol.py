@@ -57,8 +57,12 @@ def choose_inputs(capture: Capture, views: int) -> list[int]:
 
 @torch.no_grad()
 def _scores(network: MVPNetwork, capture: Capture, inputs: list[int], size: tuple[int, int]) -> dict[str, float]:
-    views, start = _stretched(capture, inputs, size), perf_counter()
+    views = _stretched(capture, inputs, size).to(network.device)
     with quiet():
+        # A GPU's first call at any size plans and compiles.
+        if network.device.type == "cuda":
+            network(views)
+        start = perf_counter()
         gaussians = network(views)
     getattr(torch, network.device.type).synchronize()
     seconds, near, background = perf_counter() - start, near_plane(capture.poses[inputs]), network.background(views)
@@ -86,11 +90,14 @@ def evaluate(
         check_choices({"input_resolution": side})
     scenes, listed = find_scenes(data), None if inputs is None else _read_inputs(inputs)
     network, results = MVPNetwork.from_pretrained(weights), {views: dict[str, dict[str, float]]() for views in counts}
+    network.fast_kernels = True
     for scene in scenes:
         with parsing(scene):
             parser = CaptureParserConfig(data=scene).setup()
             capture = PinholeDataset(parser.every_frame(), LIMITS["resolution"][1], torch.device("cpu")).capture
         name = parser.listing.meta.get("scene_name", parser.listing.folder.name)
+        if listed is not None and "w2c" not in parser.listing.entries[0]:
+            raise MVPError(f"{inputs} numbers the frames of an opencv_cameras.json, and {scene} has none.")
         for views in counts:
             key = f"fold_{TARGET_EVERY}_kmeans_{views}_input"
             chosen = choose_inputs(capture, views) if listed is None else sorted(listed.get(name, {}).get(key, []))

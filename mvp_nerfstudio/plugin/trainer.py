@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +22,7 @@ from mvp_nerfstudio.files import replacing, write_json
 from mvp_nerfstudio.network.model import default_device
 from mvp_nerfstudio.plugin import stored_frames
 from mvp_nerfstudio.plugin.checkpoints import FOLDER, check_checkpoint, sound_step, write_checkpoint
+from mvp_nerfstudio.plugin.dataset import parsing
 from mvp_nerfstudio.plugin.parser import adapted
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
 from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, write_contact_sheet
@@ -128,6 +129,10 @@ class MVPTrainerConfig(TrainerConfig):
         # The viewer saves camera paths under `data` if that is set, and otherwise in the run.
         self.data = None
         self._check_checkpoint()
+        if self.get_checkpoint_dir().exists():
+            # A mistake in --data must not cost the result that is there.
+            with parsing(manager.data):
+                replace(manager.dataparser, data=manager.data).setup().get_dataparser_outputs("train")
         with replacing(manager.run_dir / "config.yml") as file:
             file.write(yaml.dump(self).encode())
         # Training reads the capture itself, and records it anew.

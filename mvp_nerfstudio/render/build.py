@@ -36,8 +36,8 @@ def _find_compiler() -> None:
     os.environ["PATH"] = os.pathsep.join(folders)
 
 
-def load_gsplat() -> Any:
-    """The compiled extension, or None without nvcc."""
+def load_gsplat(*, again: bool = False) -> Any:
+    """The compiled extension, or None without nvcc. A build that has failed is not tried `again` unasked."""
     _find_compiler()
     jobs = min(os.cpu_count() or 1, psutil.virtual_memory().available // BYTES_PER_JOB)
     os.environ.setdefault("MAX_JOBS", str(max(jobs, 1)))
@@ -46,6 +46,10 @@ def load_gsplat() -> Any:
 
     sources = sum(path.suffix in (".cu", ".cpp") for path in Path(gsplat.__file__).parent.glob("cuda/csrc/*"))
     folder = Path(_get_build_directory("gsplat_cuda", verbose=False))
+    failed, tools = folder.with_name("gsplat_cuda.failed"), f"{torch.__version__} {shutil.which('nvcc')}"
+    if not again and failed.exists() and failed.read_text() == tools:
+        raise RuntimeError("its build failed before, and ns-mvp prepare tries again")
+    failed.unlink(missing_ok=True)
     with ThreadPoolExecutor(1) as worker:
         loading = worker.submit(import_module, "gsplat.cuda._backend")
 
@@ -56,4 +60,6 @@ def load_gsplat() -> Any:
         if wait([loading], timeout=3).not_done and shutil.which("nvcc") and not (folder / "gsplat_cuda.so").exists():
             for _ in progress(compiled(), "Compiling gsplat's kernels, once for this machine", sources, int):
                 pass
+        if isinstance(loading.exception(), RuntimeError):
+            failed.write_text(tools)
         return loading.result()._C

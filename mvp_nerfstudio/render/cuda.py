@@ -11,7 +11,8 @@ from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.render.build import load_gsplat
 from mvp_nerfstudio.report import console, one_line
 
-TILE = 16
+# Smaller pictures than this get tiles of 8 pixels in place of 16, or they would leave most of the card idle.
+LARGE_PIXELS = 1_000_000
 
 
 @cache
@@ -33,17 +34,18 @@ def rasterize(splat: Splat, camera: Cameras, near: float) -> Float[Tensor, "5 he
 
     if len(splat) == 0:
         return splat.means.new_zeros(5, camera.height, camera.width)
-    size, tiles = (camera.width, camera.height), (-(-camera.width // TILE), -(-camera.height // TILE))
-    shapes, view = (splat.quats, splat.log_scales.exp()), (camera.world_to_camera[None], camera.matrices[None])
+    tile = 16 if camera.height * camera.width > LARGE_PIXELS else 8
+    size, tiles = (camera.width, camera.height), (-(-camera.width // tile), -(-camera.height // tile))
+    shapes, view = (splat.quats, splat.log_scales.exp()), [matrix[None] for matrix in camera.view_matrices]
     radii, centres, depths, conics, _ = gsplat.fully_fused_projection(
         splat.means, None, *shapes, *view, *size, near_plane=near
     )
     coefficients = torch.cat([splat.color_dc[:, None], splat.color_rest], dim=1)
     colors = gsplat.spherical_harmonics(splat.sh_degree, splat.means - camera.centres, coefficients, radii[0] > 0)
     values = torch.cat([(colors + 0.5).clamp_min(0)[None], depths[..., None]], dim=-1)
-    _, keys, listed = gsplat.isect_tiles(centres, radii, depths, TILE, *tiles)
+    _, keys, listed = gsplat.isect_tiles(centres, radii, depths, tile, *tiles)
     lists = gsplat.isect_offset_encode(keys, 1, *tiles), listed
     image, accumulation = gsplat.rasterize_to_pixels(
-        centres, conics, values, splat.opacity_logits.sigmoid()[None], *size, TILE, *lists
+        centres, conics, values, splat.opacity_logits.sigmoid()[None], *size, tile, *lists
     )
     return torch.cat([image[0].permute(2, 0, 1), accumulation[..., 0]])

@@ -109,12 +109,13 @@ def add_backdrop(splat: Splat, frames: Frames, budget: int, near: float) -> Spla
             break
     else:
         console.print("The budget is too small to back every frame, so the background may show through.")
-    backed, first_disc = backed[:budget], len(splat)
-    # A disc's first colour is one frame's guess. The pixels that it ends up showing in know better.
-    sums = blended(backed, ((camera, photo.image * photo.counted) for camera, photo in frames), near)[first_disc:]
-    weights = blended(backed, ((camera, photo.counted.expand(3, -1, -1)) for camera, photo in frames), near)[
-        first_disc:
-    ]
-    discs = backed.color_dc[first_disc:]
-    discs.copy_(color_to_dc((sums + dc_to_color(discs)) / (weights + 1)))
-    return backed
+    discs = backed[len(splat) : budget]
+    if len(discs):
+        # A disc's first colour is one frame's guess. The pixels that it ends up showing in know better.
+        clear = [
+            (camera, photo, photo.counted * (1 - render(splat, camera, near).accumulation)) for camera, photo in frames
+        ]
+        sums = blended(discs, ((camera, photo.image * shown) for camera, photo, shown in clear), near)
+        weights = blended(discs, ((camera, shown.expand(3, -1, -1)) for camera, _, shown in clear), near)
+        discs.color_dc.copy_(color_to_dc((sums + dc_to_color(discs.color_dc)) / (weights + 1)))
+    return backed[:budget]

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from mvp_nerfstudio.geometry import harmonics
+from mvp_nerfstudio.geometry.eigen import eigh3
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Rows, Splat
 from mvp_nerfstudio.geometry.rotations import matrix_to_quat, quat_to_matrix
 
@@ -77,9 +78,7 @@ class Clusters(Rows):
 
     def to_splat(self) -> Splat:
         in_pixels = (self.scatter / self.footprints[:, None] ** 2)[:, [0, 1, 2, 1, 3, 4, 2, 4, 5]].view(-1, 3, 3)
-        # cuSOLVER refuses very large batches.
-        parts = [torch.linalg.eigh(part) for part in in_pixels.split(16384)]
-        variances, axes = (torch.cat(values) for values in zip(*parts, strict=True))
+        variances, axes = eigh3(in_pixels)
         axes[:, :, 2] = torch.linalg.cross(axes[:, :, 0], axes[:, :, 1])
         least = variances.new_tensor([MIN_THICKNESS, MIN_WIDTH, MIN_WIDTH])
         scales = torch.maximum(OVERLAP * variances, least**2).sqrt() * self.footprints[:, None]

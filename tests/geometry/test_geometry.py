@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.cameras import canonical_frame
+from mvp_nerfstudio.geometry.eigen import eigh3
 from mvp_nerfstudio.geometry.filling import fill_inverse_depth
 from mvp_nerfstudio.geometry.rotations import matrix_to_quat, quat_to_matrix
 from mvp_nerfstudio.render import render
@@ -84,3 +85,14 @@ def test_a_floor_is_filled_in_as_a_floor():
 def test_a_quarter_turned_camera_has_the_rays_of_the_turned_image(height, width, seed):
     camera = tilted_camera(height, width).moved(random_similarity(seed))
     torch.testing.assert_close(camera.quarter_turned().rays(), camera.rays().rot90())
+
+
+@given(st.integers(0, 99))
+def test_eigh3_equals_torchs_on_flat_round_and_empty_covariances(seed):
+    torch.manual_seed(seed)
+    sizes = torch.cat([(3 * torch.randn(200, 3)).exp(), torch.tensor([[1.0, 1, 1], [0, 0, 0], [2, 2, 0]])])
+    turned = quat_to_matrix(torch.randn(len(sizes), 4))
+    matrices = torch.cat([turned * sizes[:, None] @ turned.mT, torch.diag_embed(sizes)])
+    (values, axes), scale = eigh3(matrices), matrices.abs().amax((1, 2), keepdim=True) + 1e-9
+    assert ((values - torch.linalg.eigvalsh(matrices)).abs() / scale[:, 0]).max() < 1e-5
+    assert ((axes * values[:, None] @ axes.mT - matrices).abs() / scale).max() < 1e-5

@@ -110,6 +110,11 @@ def test_convolution_on_heavy_tails(fast, size):
         layer.weight.normal_(std=0.02)
 
 
+def test_merging(fast):
+    layer = nn.Conv2d(64, 128, 2, stride=2, groups=64).to(fast.device)
+    assert error(fast, "merge", heavy_tailed(fast, 2, 4, 6, 64), layer) < 0.004
+
+
 def test_a_layer_that_winograd_spoils_gives_way(fast):
     # Filters that cancel a large signal leave only its rounding errors.
     layer, x = nn.Conv2d(64, 256, 3, padding=1, bias=False).to(fast.device), torch.randn(1, 16, 16, 32).bfloat16()

@@ -136,6 +136,14 @@ def test_the_frame_and_the_split_are_nerfstudios(copied):
     torch.testing.assert_close(ours.cameras.camera_to_worlds, theirs.cameras.camera_to_worlds)
 
 
+def test_survey_coordinates_come_back_exactly(copied):
+    surveyed(copied)
+    outputs = CaptureParserConfig(data=copied).setup().get_dataparser_outputs()
+    back = Similarity.restored(outputs.metadata["capture_to_run"]).inverse()
+    listed = [row[3] for row in read_meta(copied)["frames"][0]["transform_matrix"]]
+    assert back.points(outputs.cameras.camera_to_worlds[0, :, 3].double()).tolist() == pytest.approx(listed, abs=1)
+
+
 def test_absent_photos_are_named(copied, capsys):
     as_instant_ngp(copied)
     opened(copied)

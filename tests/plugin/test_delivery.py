@@ -54,7 +54,9 @@ def test_a_budget_is_kept_and_the_scene_stands_upright(trained, capture_dir, tmp
     assert cameras_of(capture_dir).moved(to_file).rotations[:, 1, 1].mean() > 0.8
 
 
-def test_an_unknown_format_is_refused(trained, tmp_path):
+def test_an_unknown_format_or_a_file_that_is_no_config_is_refused(trained):
+    given = trained[0].with_name("summary.json")
+    assert "could not be opened" in run("ns-mvp", "export", "--load-config", given, "--output", "a.ply", status=1)
     assert ".ply, .spz, .sog" in run("ns-mvp", "export", "--load-config", trained[0], "--output", "a.obj", status=1)
 
 

@@ -99,6 +99,23 @@ def test_using_a_runs_settings_again_keeps_it_and_gives_the_same_splat(capture_d
     assert len(splats) == 2 and all(torch.equal(splats[0][name], splats[1][name]) for name in splats[0])
 
 
+def test_a_splat_is_not_refined_against_poses_that_were_solved_again(trained, copied, tmp_path):
+    def turn(meta):
+        for frame in meta["frames"]:
+            frame["transform_matrix"] = np.array(frame["transform_matrix"])[[1, 2, 0, 3]].tolist()
+
+    edit_transforms(copied, turn)
+    assert "solved again" in train(copied, tmp_path, "--load-dir", trained[0].parent, status=1)[1]
+
+
+def test_a_mistyped_rerun_leaves_the_run_as_it_was(trained, tmp_path):
+    kept = shutil.copytree(trained[0].parent, tmp_path / "outputs" / "scene" / "mvp" / "a")
+    assert "does not exist" in train(tmp_path / "scene", tmp_path, "--timestamp", "a", status=1)[1]
+    assert all(
+        (kept / name).read_bytes() == (trained[0].parent / name).read_bytes() for name in ("config.yml", "frames.json")
+    )
+
+
 def test_poses_with_the_wrong_axes_are_no_success(copied, trained, tmp_path):
     def flip(meta):
         for frame in meta["frames"]:

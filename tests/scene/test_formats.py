@@ -41,6 +41,6 @@ def test_a_very_distant_sky_looks_the_same(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_an_origin_too_far_for_the_format_is_refused(tmp_path, suffix):
     far = Similarity(torch.eye(3).double(), torch.tensor([5e5, 5e6, 0]).double(), 1.0)
-    with pytest.raises(MVPError, match="upright coordinates"):
+    with pytest.raises(MVPError, match="Export it upright"):
         write_splat(random_splat(100), tmp_path / f"a{suffix}", far, CAMERAS, 0.01)
     assert not list(tmp_path.iterdir())

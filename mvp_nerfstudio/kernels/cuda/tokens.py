@@ -1,4 +1,4 @@
-"""The transformer's steps around attention: layer norm, a linear layer with what follows it, and the encodings."""
+"""The transformer's steps around attention: layer norm and the encodings."""
 
 from typing import Any
 
@@ -11,8 +11,6 @@ from mvp_nerfstudio.network import positions
 from mvp_nerfstudio.network.config import HEAD_WIDTH, NORM_EPS
 
 EPS, OUTPUT, VALUE = tl.constexpr(NORM_EPS), tl.constexpr(positions.OUTPUT), tl.constexpr(positions.VALUE)
-# A product's block fits the 99 KiB of shared memory that every card with bfloat16 has.
-ROWS, COLUMNS, DEPTH, WARPS, STAGES = 128, 128, 64, 4, 3
 ENCODED_TOKENS = 32
 
 
@@ -51,49 +49,6 @@ def normalise(x: Tensor, weight: Tensor, bias: Tensor | None, plus: Tensor | Non
         x.contiguous(), weight, bias, plus, result, rows, plus_rows, width, block, columns
     )
     return result
-
-
-@triton.jit(do_not_specialize=["rows"])
-def _multiply(
-    x: tl.tensor,
-    weight: tl.tensor,
-    bias: tl.tensor,
-    result: tl.tensor,
-    rows: tl.tensor,
-    outputs: tl.tensor,
-    inputs: tl.tensor,
-    GELU: tl.constexpr,
-    ADD: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
-) -> None:
-    # Neighbouring programs share rows, and the weight stays in the cache.
-    across = tl.cdiv(outputs, COLUMNS)
-    row = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
-    column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
-    left = x + tl.minimum(row, rows - 1).to(tl.int64)[:, None] * inputs + tl.arange(0, DEPTH)[None, :]
-    right = weight + tl.minimum(column, outputs - 1)[None, :] * inputs + tl.arange(0, DEPTH)[:, None]
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for start in range(0, inputs, DEPTH):
-        total = tl.dot(tl.load(left + start), tl.load(right + start), total)
-    if bias is not None:
-        total += tl.load(bias + column, column < outputs)[None, :]
-    if GELU:
-        total *= 0.5 + 0.5 * tl.erf(total * 0.7071067811865476)
-    at = result + row.to(tl.int64)[:, None] * outputs + column[None, :]
-    inside = (row < rows)[:, None] & (column < outputs)[None, :]
-    if ADD:
-        total += tl.load(at, inside)
-    tl.store(at, total, inside)
-
-
-def multiply(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool, add: bool, result: Tensor) -> None:
-    """Equals `Ops.linear`. With `add`, onto what `result` holds."""
-    rows = x.numel() // x.shape[-1]
-    grid = (triton.cdiv(rows, ROWS) * triton.cdiv(len(weight), COLUMNS),)
-    sizes = rows, *weight.shape, gelu, add, ROWS, COLUMNS, DEPTH
-    _multiply[grid](x.contiguous(), weight, bias, result, *sizes, num_warps=WARPS, num_stages=STAGES)
 
 
 @triton.jit

@@ -1,6 +1,8 @@
 """The operations as Triton kernels around cuBLAS and cuDNN, for bfloat16 inference on CUDA."""
 
 import torch
+import torch.nn.functional as F
+from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -10,7 +12,7 @@ from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.kernels.cuda import pixels, tokens, winograd
 from mvp_nerfstudio.network import head
 from mvp_nerfstudio.network.ops.plain import Map, Rows, Tokens, Weight
-from mvp_nerfstudio.network.ops.winograd import WinogradOps, filters_at_points, packed
+from mvp_nerfstudio.network.ops.winograd import WinogradOps, derived, filters_at_points, packed
 from mvp_nerfstudio.network.positions import OUTPUT, QUERY, Encoding
 
 FASTEST_FIRST = [
@@ -61,12 +63,24 @@ class TritonOps(WinogradOps):
         onto: Rows | None = None,
         precise: bool = False,
     ) -> Rows:
-        if x.shape[-1] % tokens.DEPTH:
-            return super().linear(x, weight, bias, gelu=gelu, onto=onto, precise=precise)
-        dtype = torch.float32 if precise else self.dtype
-        result = self.empty(*x.shape[:-1], len(weight), dtype=dtype) if onto is None else onto.contiguous()
-        tokens.multiply(x.to(self.dtype), packed(weight, _pack_matrix), bias, gelu, onto is not None, result)
-        return result
+        rows, matrix = x.to(self.dtype).flatten(0, -2), packed(weight, _pack_matrix).T
+        with torch.autocast("cuda", enabled=False):
+            if onto is not None:
+                result = onto.contiguous().flatten(0, -2)
+                torch.addmm(result, rows, matrix, out_dtype=torch.float32, out=result)
+            elif precise:
+                result = torch.mm(rows, matrix, out_dtype=torch.float32)
+            else:
+                result = F.linear(rows, matrix.T, None if bias is None else bias.to(self.dtype))
+        return (F.gelu(result) if gelu else result).view(*x.shape[:-1], -1)
+
+    def merge(self, x: Map, layer: nn.Conv2d) -> Map:
+        fours = rearrange(x, "view (row i) (column j) c -> view row column (c i j)", i=2, j=2)
+        # cuDNN takes far longer over the groups than a dense product does over their zeros.
+        if "dense" not in (known := derived(layer.weight)):
+            owners = torch.eye(layer.groups, device=self.device).repeat_interleave(len(layer.weight) // layer.groups, 0)
+            known["dense"] = (owners[..., None] * layer.weight.flatten(2)).flatten(1).to(self.dtype)
+        return F.linear(fours, known["dense"], None if layer.bias is None else layer.bias.to(self.dtype))
 
     def attend(
         self, qkv: Tokens, q_norm: nn.RMSNorm, k_norm: nn.RMSNorm, encoding: Encoding | None, span: int

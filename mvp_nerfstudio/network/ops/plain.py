@@ -92,7 +92,10 @@ class Ops:
         onto: Rows | None = None,
         precise: bool = False,
     ) -> Rows:
-        """The result is float32 if `precise`, or if it is added `onto` a float32 tensor, which may be overwritten."""
+        """It takes at most one of the four options.
+
+        The result is float32 if `precise`, or if it is added `onto` a float32 tensor, which may be overwritten.
+        """
         if precise:
             with torch.autocast(self.device.type, enabled=False):
                 return F.linear(x.float(), weight.flatten(1), bias)
@@ -125,6 +128,10 @@ class Ops:
             heads = rearrange(qkv[views], "(run v) t (qkv h c) -> qkv run h (v t) c", v=size, qkv=3, c=HEAD_WIDTH)
             parts.append(rearrange(F.scaled_dot_product_attention(*heads), "run h (v t) c -> (run v) t (h c)", v=size))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def merge(self, x: Map, layer: nn.Conv2d) -> Map:
+        """A 2x2 convolution of stride 2, with a group for each channel."""
+        return layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
     def convolve(
         self, x: Map, layer: nn.Conv2d, *, plus: Map | None = None, coarser: Map | None = None, relu: bool = False

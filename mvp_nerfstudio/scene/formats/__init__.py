@@ -10,7 +10,7 @@ from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.rotations import Similarity
-from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.report import MVPError, console
 from mvp_nerfstudio.scene.formats import sog, spz
 from mvp_nerfstudio.scene.formats.ply import write_ply
 from mvp_nerfstudio.scene.formats.rounding import Sight
@@ -45,10 +45,11 @@ def write_splat(splat: Splat, path: Path, change: Similarity, cameras: Sequence[
     pixel = change.scale * float(torch.cdist(some, centres).amin(1).median() / cameras[0].intrinsics[0])
     moved, exact = splat.moved(change), change.points(some.double())
     step = {".ply": lambda means, _: means.abs() * 2**-23, ".spz": spz.position_steps, ".sog": sog.position_steps}[kind]
-    if 0.5 * step(exact, moved).amax(1).median() > MAX_SHIFT * pixel or (kind == ".spz" and not spz.holds_sizes(moved)):
-        raise MVPError(
-            f"A {kind} file cannot hold the splat at this origin or in this unit. Export it with upright coordinates."
-        )
+    coarse = 0.5 * step(exact, moved).amax(1).median() > MAX_SHIFT * pixel
+    if coarse or (kind == ".spz" and not spz.holds_sizes(moved)):
+        if change.scale != 1 or change.translation.any():
+            raise MVPError(f"A {kind} file cannot hold the splat at this origin or in this unit. Export it upright.")
+        console.print(f"The scene is large for its detail, so a {kind} file blurs it a little. A .ply file would not.")
     if kind == ".ply":
         write_ply(moved, path)
         return
