@@ -1,5 +1,6 @@
 """The stock commands on a procedural capture, each a process of its own: python -m benchmarks.commands --help"""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import tyro
 from PIL import Image
 
+import mvp_nerfstudio
 from benchmarks.full_size import stand_in
 from benchmarks.measuring import row, timed
 from benchmarks.stages import SIZES, Size
@@ -53,6 +55,7 @@ def main(sizes: tuple[Size, ...] = ("small", "large"), paper_views: tuple[int, .
         paper_views: View counts for runs with a network of the paper's size, at 960x544.
         many: Also a short run on a capture of this many 4K photos.
     """
+    compileall.compile_dir(Path(mvp_nerfstudio.__file__).parent, quiet=1)
     row(
         "importing the plugin",
         float(subprocess.check_output([sys.executable, "-c", IMPORT], stderr=subprocess.DEVNULL)),

@@ -26,7 +26,7 @@ THUMBNAIL_SIDE = 180
 def parsing(path: Path | None) -> Iterator[None]:
     try:
         yield
-    except (AssertionError, OSError, KeyError, ValueError, RuntimeError, IndexError) as error:
+    except (AssertionError, OSError, KeyError, TypeError, ValueError, RuntimeError, IndexError) as error:
         # These are the ways in which nerfstudio's parsers reject a capture.
         raise MVPError(f"{path} could not be read as a capture ({one_line(error)}).") from error
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from nerfstudio.cameras.camera_utils import auto_orient_and_center_poses, rotation_matrix_between
@@ -116,7 +117,7 @@ class CaptureParser(DataParser):
         meta, change = self.listing.meta, self._to_run
         applied = torch.eye(4, dtype=torch.float64)
         if "applied_transform" in meta:
-            applied[:3] = torch.tensor(meta["applied_transform"])[:3]
+            applied[:3] = torch.from_numpy(np.array(meta["applied_transform"], np.float64))[:3]
         elif (
             meta
             and (self.listing.folder / "colmap/sparse/0").exists()

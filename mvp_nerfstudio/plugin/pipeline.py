@@ -104,9 +104,8 @@ class MVPPipeline(VanillaPipeline):
         """The windows to score a loaded splat on, once it has been found to fit them."""
         capture, side = self.datamanager.train_dataset.capture, self.record["settings"]["input_resolution"]
         check = SpotCheck(capture, self._input_frames() or [0], side, self.model.near)
-        if (before := self.record["psnr"].get("compaction")) and (
-            now := check.psnr(self.model.splat)
-        ) < before - MISPLACED_DB:
+        before, now = self.record["psnr"].get("compaction", 0), check.psnr(self.model.splat)
+        if now < before - MISPLACED_DB:
             raise MVPError(
                 f"The loaded splat scores {now:.1f} dB on this capture, against {before:.1f} dB when it was made. "
                 "Were the poses solved again? Then start a new run, without --load-dir."

@@ -22,10 +22,8 @@ BYTES_PER_JOB = 3 * 2**30
 
 def _find_compiler() -> None:
     """pip's nvcc comes first, since it was chosen to match torch. ninja lies beside this Python."""
-    folders, major = (
-        [os.environ.get("PATH", ""), str(Path(sys.executable).parent)],
-        (torch.version.cuda or "").split(".")[0],
-    )
+    folders = [os.environ.get("PATH", ""), str(Path(sys.executable).parent)]
+    major = (torch.version.cuda or "").split(".")[0]
     home = Path(sysconfig.get_path("purelib")) / "nvidia" / f"cu{major}"
     if (home / "bin" / "nvcc").exists():
         folders.insert(0, str(home / "bin"))

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.render.build import load_gsplat
 from mvp_nerfstudio.report import console, one_line
 
 # Smaller pictures than this get tiles of 8 pixels in place of 16, or they would leave most of the card idle.
@@ -18,6 +17,8 @@ LARGE_PIXELS = 1_000_000
 @cache
 def available() -> bool:
     """Whether gsplat's kernels are there. The first call on a machine builds them, which takes minutes."""
+    from mvp_nerfstudio.render.build import load_gsplat
+
     try:
         if load_gsplat() is not None:
             return True

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import psutil
 import torch
 
 from mvp_nerfstudio.network.config import NetworkConfig
@@ -22,6 +21,8 @@ def available(device: torch.device) -> int:
             + torch.cuda.memory_reserved(device)
             - torch.cuda.memory_allocated(device)
         )
+    import psutil
+
     free = psutil.virtual_memory().available + psutil.swap_memory().free
     # In a container, the system reports the host's memory.
     for name in ("memory.max", "memory/memory.limit_in_bytes"):

@@ -1,10 +1,25 @@
 """Triton kernels."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar
 
 import torch
 
 from mvp_nerfstudio.report import console, one_line
+
+T = TypeVar("T")
+
+
+def on_its_card(launcher: Callable[..., T]) -> Callable[..., T]:
+    """Triton launches on the current GPU, which need not be the one that the first argument is on."""
+
+    @wraps(launcher)
+    def launch(first: torch.Tensor, *rest: Any) -> T:
+        with torch.cuda.device_of(first):
+            return launcher(first, *rest)
+
+    return launch
 
 
 @cache

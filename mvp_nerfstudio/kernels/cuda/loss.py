@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from mvp_nerfstudio.kernels.cuda import on_its_card
 from mvp_nerfstudio.scene import metrics
 
 WINDOW, C1, C2 = map(tl.constexpr, (metrics.WINDOW, metrics.C1, metrics.C2))
@@ -76,6 +77,7 @@ def _spread(
     tl.store(result + at, direct - structural * total, row < height)
 
 
+@on_its_card
 def gradient(image: metrics.Image, photo: metrics.Image, taps: Tensor, weights: metrics.LossWeights) -> metrics.Image:
     image, photo, (height, width) = image.contiguous(), photo.contiguous(), image.shape[1:]
     slopes, result, grid = (

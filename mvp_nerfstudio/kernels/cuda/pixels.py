@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.kernels.cuda import on_its_card
 from mvp_nerfstudio.network import embedding, head
 
 PIXELS = 128
@@ -67,6 +68,7 @@ def _embed(
     tl.store(result + pixel * 12 + channel, tl.where(channel < 9, ray, 2 * color - 1), inside)
 
 
+@on_its_card
 def embed(
     images: Float[Tensor, "view 3 height width"], cameras: Cameras, side: int
 ) -> Float[Tensor, "view token value"]:
@@ -116,6 +118,7 @@ def _read_head(
     tl.store(opacity_sh + gaussian * 9 + many, opacity + tl.where(many == 0, OPACITY_OFFSET, 0), nine)
 
 
+@on_its_card
 def read_head(outputs: head.Outputs, cameras: Cameras, unit: float, side: int, into: Gaussians) -> None:
     """Equals `head.to_gaussians`."""
     given = (each.contiguous() for each in (outputs, cameras.intrinsics, cameras.camera_to_world))

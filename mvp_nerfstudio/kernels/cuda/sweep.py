@@ -8,6 +8,7 @@ import triton.language as tl
 from jaxtyping import Float
 from torch import Tensor
 
+from mvp_nerfstudio.kernels.cuda import on_its_card
 from mvp_nerfstudio.network import sweep
 
 WINDOW, VARIANCE_FLOOR, CHANCE = map(tl.constexpr, (sweep.WINDOW, sweep.VARIANCE_FLOOR, sweep.CHANCE))
@@ -71,6 +72,7 @@ def _costs(
     tl.store(costs + start + pixel, (best + second) / 2, pixel < height * width)
 
 
+@on_its_card
 def costs(
     greys: sweep.Greys, neighbours: sweep.Neighbours, warps: sweep.Warps, inverse_depths: sweep.Planes, views: range
 ) -> Float[Tensor, "view height width plane"]:
@@ -109,6 +111,7 @@ def _smooth(
             tl.store(total + at, before + path, plane < planes)
 
 
+@on_its_card
 def smoothed(costs: Float[Tensor, "view height width plane"]) -> Float[Tensor, "view height width plane"]:
     total, planes = torch.zeros_like(costs), costs.shape[3]
     for along, across in ((1, 2), (2, 1)):

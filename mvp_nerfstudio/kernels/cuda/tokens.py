@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from mvp_nerfstudio.kernels.cuda import on_its_card
 from mvp_nerfstudio.network import positions
 from mvp_nerfstudio.network.config import HEAD_WIDTH, NORM_EPS
 
@@ -40,6 +41,7 @@ def _normalise(
     tl.store(result + at, values, inside)
 
 
+@on_its_card
 def normalise(x: Tensor, weight: Tensor, bias: Tensor | None, plus: Tensor | None) -> Tensor:
     """Equals `Ops.norm`, in bfloat16."""
     result, width = x.new_empty(x.shape, dtype=torch.bfloat16), x.shape[-1]
@@ -104,6 +106,7 @@ def _encode(
         tl.store(at + head * 64, values, inside)
 
 
+@on_its_card
 def encode(x: Tensor, first_part: int, q_gain: Tensor, k_gain: Tensor, encoding: positions.Encoding | None) -> None:
     """In place, on queries, keys and values side by side, or on the output: the RMS norms, then `Encoding.apply`."""
     cos, sin, matrices = (None,) * 3 if encoding is None else (encoding.cos, encoding.sin, encoding.matrices)

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from mvp_nerfstudio.kernels import winograd
+from mvp_nerfstudio.kernels.cuda import on_its_card
 
 to_points, to_pixels = triton.jit(winograd.to_points), triton.jit(winograd.to_pixels)
 CHANNELS, WARPS = 256, 2
@@ -48,6 +49,7 @@ def _spread(
             tl.store(points + (i * 6 + j) * stride + tile * channels + channel, column[i], channel < channels)
 
 
+@on_its_card
 def spread(image: Float[Tensor, "view height width channel"]) -> Float[Tensor, "36 tile channel"]:
     views, height, width, channels = image.shape
     tiles = views * triton.cdiv(height, 4) * triton.cdiv(width, 4)
@@ -125,6 +127,7 @@ def _gather(
     tl.store(overflowed + 0 * channel, 1, ~(tl.abs(total) < float("inf")))
 
 
+@on_its_card
 def gather(
     products: Float[Tensor, "36 tile filter"],
     bias: Tensor | None,

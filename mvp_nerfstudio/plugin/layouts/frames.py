@@ -111,7 +111,7 @@ def _camera(entry: dict[str, Any], header: Header) -> Cameras:
 def _kind(entry: dict[str, Any]) -> CameraType:
     if entry.get("latlong") or entry.get("equirectangular"):
         return CameraType.EQUIRECTANGULAR
-    model = entry.get("camera_model", "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")
+    model = str(entry.get("camera_model") or ("OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")).upper()
     if model not in CAMERA_MODEL_TO_TYPE:
         raise ValueError(f"the camera model {model} is unknown, so the photos must be undistorted first")
     return CAMERA_MODEL_TO_TYPE[model]
