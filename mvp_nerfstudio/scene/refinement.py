@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -26,6 +27,7 @@ RATES = {
     "color_dc": (0.015, 0.0015),
     "color_rest": (0.003, 0.0006),
 }
+ADAM: dict[str, Any] = {"beta1": 0.85, "beta2": 0.99, "eps": 1e-12, "amsgrad": False, "maximize": False}
 # A Gaussian stays between this many pixels and this multiple of its first size. Larger ones become floaters.
 MIN_PIXELS, MAX_GROWTH = 0.1, 5.0
 # Pixels less opaque than SOLID add to the loss.
@@ -90,12 +92,9 @@ class Refinement:
         self._free = replace(splat, means=torch.zeros_like(splat.means)).map(
             lambda tensor: tensor.detach().clone(memory_format=torch.contiguous_format).requires_grad_()
         )
-        decay = {"color_rest": HARMONICS_DECAY * (FEW_FRAMES / self._pass) ** 2}
-        groups = [
-            {"params": [tensor], "name": name, "weight_decay": decay.get(name, 0)}
-            for name, tensor in self._free.tensors().items()
-        ]
-        self._adam = torch.optim.AdamW(groups, betas=(0.85, 0.99), eps=1e-12, fused=True)
+        self._decays = {"color_rest": HARMONICS_DECAY * (FEW_FRAMES / self._pass) ** 2}
+        self._moments = [self._free.map(torch.zeros_like).tensors() for _ in range(2)]
+        self._count = splat.means.new_zeros(())
 
     def _current(self) -> Splat:
         return replace(self._free, means=self._anchors.addcmul(self._pixel, self._free.means))
@@ -118,11 +117,15 @@ class Refinement:
         weights = FINE_LOSS if side > COARSE_ABOVE and not coarse else LOSS
         planes.backward(_gradient(planes, photo, self.capture.background, weights))
 
-        for group in self._adam.param_groups:
-            first, last = RATES[group["name"]]
-            group["lr"] = self._pace * first * (last / first) ** fraction
-        self._adam.step()
-        self._adam.zero_grad()
+        self._count += 1
+        for name, tensor in self._free.tensors().items():
+            if tensor.grad is not None and tensor.numel():
+                first, last = RATES[name]
+                state = [tensor], [tensor.grad], *([moment[name]] for moment in self._moments), [], [self._count]
+                rate, decay = self._pace * first * (last / first) ** fraction, self._decays.get(name, 0.0)
+                # torch.optim.AdamW's own kernel. On a GPU, the class around it takes longer than that does.
+                torch._fused_adamw_(*state, lr=rate, weight_decay=decay, **ADAM)
+            tensor.grad = None
         self.done += 1
         if self.done % TIDY_EVERY == 0:
             self._free.log_scales.clamp_(self._smallest, self._largest)

@@ -54,9 +54,10 @@ def default_resolution(device: torch.device) -> int:
 def default_settings(device: torch.device, network: NetworkConfig, frames: int, long_side: int) -> Settings:
     """For `frames` training photos of `long_side` pixels, drawn on `device`."""
     if device.type == "cuda" and not network.stereo_hint:
-        views, inputs, budget, sh_degree, steps = 64, 960, 1_000_000, 2, 1500
+        views, inputs, budget, sh_degree, steps = 64, 960, 600_000, 2, 1400
     elif device.type == "cuda":
-        views, inputs, budget, sh_degree, steps = 64, 640, 300_000 if long_side <= COARSE_ABOVE else 500_000, 2, 2200
+        views, inputs, budget, sh_degree, steps = 64, 640, 400_000 if long_side > COARSE_ABOVE else 300_000, 2, 2000
+        budget = budget if frames >= MANY_FRAMES else budget // 2
     elif not network.stereo_hint:
         views, inputs, budget, sh_degree, steps = 16, 960, 500_000, 1, 400
     elif long_side <= COARSE_ABOVE:

@@ -1,4 +1,5 @@
 import math
+from random import Random
 
 import pytest
 import torch
@@ -145,5 +146,5 @@ def test_shuffled_poses_are_a_misfit_and_a_few_distant_ones_only_a_doubt():
     def verdict(frames, poses):
         return judge_poses(Capture([cameras[i] for i in poses], lambda i: photos[frames[i]], torch.device("cpu")))
 
-    assert verdict(range(16), range(16)).doubt is None and verdict(range(16), [7 * i % 16 for i in range(16)]).misfit
+    assert verdict(range(16), range(16)).doubt is None and verdict(range(16), Random(0).sample(range(16), 16)).misfit
     assert (sparse := verdict([0, 7, 15], [0, 7, 15])).doubt and not sparse.misfit
