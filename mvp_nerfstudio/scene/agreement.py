@@ -18,8 +18,8 @@ SIDE = 2 * COARSE_SIDE
 FRAMES = 32
 # A pixel has detail if its neighbours' brightness spans this much.
 CONTRAST = 0.03
-# On real captures, right poses agree to 0.4 and more, and those with wrong axes to 0.02 or less.
-USUAL, POOR, MISFIT = 0.4, 0.15, 0.025
+# On real captures, right poses agree to 0.4 and more, and wrong or shuffled ones to about 0.05 or less.
+USUAL, POOR, MISFIT = 0.4, 0.15, 0.07
 # Right poses may agree as little if the photos are fewer or smaller than this.
 MIN_FRAMES, MIN_LONG_SIDE = 14, 200
 OTHER_AXES = {"y and z": (1, -1, -1, 1), "x and y": (-1, -1, 1, 1), "x and z": (-1, 1, -1, 1)}
