@@ -63,7 +63,7 @@ def main(counts: tuple[int, ...] = (), plain: bool = True) -> None:
         network = MVPNetwork()
     if device.type == "cuda":
         given = inputs(counts[0], device)
-        for name in ("the first, in plain torch", "the second, which compiles or loads the kernels"):
+        for name in ("the first, in plain torch", "the second, with the kernels"):
             with once(f"predict, {counts[0]} views: {name}", device):
                 network.predict(*given)
     else:
