@@ -11,6 +11,7 @@ from PIL import Image
 
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.geometry.rotations import Similarity
+from mvp_nerfstudio.network.model import default_device
 from mvp_nerfstudio.plugin.export import UPRIGHT
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.scene.metrics import psnr
@@ -110,3 +111,7 @@ def test_the_papers_protocol_prints_its_table(copied, tmp_path):
     scores = [each["scenes/a"]["psnr"] for each in (bunched["4"], spread["16"])]
     assert scores[0] + 2 < scores[1] and "left out at 32 views" in output
     assert output.splitlines()[-2].split()[:3] == ["16", "1", f"{scores[1]:.2f}"]
+
+
+def test_prepare_says_where_the_work_will_run():
+    assert f"The network runs on {default_device()}" in run("ns-mvp", "prepare")
