@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mvp_nerfstudio.training.muon import Muon
 from mvp_nerfstudio.training.recipes import Recipe
 
 
@@ -29,9 +30,7 @@ class Optimiser:
             "adamw": torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
         }
         if self._matrices:
-            self._parts["muon"] = torch.optim.Muon(
-                self._matrices.values(), weight_decay=recipe.weight_decay, momentum=0.9, adjust_lr_fn="match_rms_adamw"
-            )
+            self._parts["muon"] = Muon(self._matrices.values(), recipe.weight_decay)
 
     def step(self, rate: float) -> None:
         for name, matrix in self._matrices.items():
