@@ -104,7 +104,7 @@ class Prediction:
                 # A distance logit rounded to bfloat16 would move its Gaussian by a percent.
                 outputs = ops.linear(ops.norm(fused, self.decoder[0]), self._head_weight, precise=True)
             else:
-                outputs = self.decoder(fused, self.hinted[0][views])
+                outputs = self.decoder(fused.to(ops.layer_dtype), self.hinted[0][views])
         if self.hinted is None:
             return ops.gaussians(outputs, self.cameras[views], self.to_world.scale if self.to_world else 1.0, into)
         gaussians = corrector.correct(outputs, self.hinted[0][views], self.hinted[1][views])

@@ -168,7 +168,8 @@ def test_chunks_shrink_until_they_fit(narrow_network, monkeypatch):
         narrow_network.predict(*inputs, precision="float32")
 
 
-def test_a_cpu_without_bfloat16_gets_winograd_in_float32(narrow_network, monkeypatch):
+def test_a_cpu_without_kernels_or_bfloat16_gets_winograd_in_float32(narrow_network, monkeypatch):
     monkeypatch.setattr("mvp_nerfstudio.network.ops.has_bfloat16", lambda device: False)
+    monkeypatch.setattr("mvp_nerfstudio.network.ops._kernels_suit_this_cpu", lambda: False)
     assert golden_error(narrow_network, "narrow", "auto") < 2e-5
     assert derived(narrow_network.dpt_head.scratch["output_conv1"].weight)[WinogradOps]

@@ -20,7 +20,7 @@ def fast(request):
     else:
         chosen = ops.choose(torch.device("cuda" if request.param == "triton" else "cpu"), "auto", fast=True)
         if request.param == "numba" and type(chosen).__name__ != "NumbaOps":
-            pytest.skip("needs AVX-512 BF16 without AMX")
+            pytest.skip("needs AVX2 without AMX")
         assert type(chosen).__name__.lower() == f"{request.param}ops"
     with torch.no_grad():
         yield chosen
@@ -70,7 +70,21 @@ def test_linear(fast, rows, inputs, outputs):
     assert error(fast, "linear", x, layer.weight, gelu=True) < 0.004
     assert error(fast, "linear", x, layer.weight, onto=onto) < 0.004
     layer.weight.copy_(layer.weight.bfloat16())
-    assert error(fast, "linear", x, layer.weight, precise=True) < 1e-5
+    assert error(fast, "linear", x, layer.weight, precise=True) < (1e-5 if fast.layer_dtype == fast.dtype else 4e-4)
+
+
+def test_a_huge_channel_that_the_weights_ignore_spoils_nothing(fast):
+    layer, x = nn.Linear(256, 128, bias=False).to(fast.device), torch.randn(1, 40, 256, device=fast.device).bfloat16()
+    x[..., 7], layer.weight[:, 7] = 1e5, 0
+    assert error(fast, "linear", x, layer.weight) < 0.004
+
+
+@pytest.mark.parametrize("size", [1e-12, 1.0, 1e12])
+def test_the_largest_sums_do_not_overflow(fast, size):
+    signs = torch.randn(4096, device=fast.device).sign()
+    weight = torch.cat([signs.expand(32, -1), torch.eye(32, 4096, device=fast.device)])
+    assert error(fast, "linear", (size * weight[None]).bfloat16(), weight) < 0.004
+    assert derived(weight).get(type(fast), True)
 
 
 @pytest.mark.parametrize("kind", ["none", "rotary", "prope"])

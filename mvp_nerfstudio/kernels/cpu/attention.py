@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float32, Int16
 from numba import prange
 
-from mvp_nerfstudio.kernels.cpu.bfloat16 import COLUMNS, ROWS, load_short, nearest_pair, pair, product, store_short
+from mvp_nerfstudio.kernels.cpu.bfloat16 import load_short, nearest_pair, pair, store_short
 from mvp_nerfstudio.kernels.cpu.lanes import (
     LANES,
     Lanes,
@@ -34,6 +34,7 @@ from mvp_nerfstudio.kernels.cpu.lanes import (
     threaded,
     total,
 )
+from mvp_nerfstudio.kernels.cpu.products import COLUMNS, ROWS, SCALE_WORDS, product, ready_panel, ready_row
 from mvp_nerfstudio.network.config import NORM_EPS
 from mvp_nerfstudio.network.positions import KEY, OUTPUT, QUERY, VALUE
 
@@ -41,6 +42,7 @@ Head = tuple[Lanes, Lanes, Lanes, Lanes]
 
 KEYS = 16 * ROWS
 WORDS = 32
+KEY_STRIDE, VALUE_STRIDE = WORDS + SCALE_WORDS, KEYS // 2 + SCALE_WORDS
 # The values' 64 channels, a row of ones that sums the weights, and padding to whole blocks.
 VALUE_ROWS = 66
 # 1/8, for powers of two.
@@ -88,8 +90,9 @@ def _pack_block(qkv: Any, tables: Any, head: int, first: int, end: int, keys: An
     """Keys past `end` repeat the last, so as not to raise the largest logit. Their values and their ones are zero."""
     for key in range(KEYS):
         a, b, c, d = _head(qkv, tables, KEY, head, min(first + key, end - 1))
-        store(keys, key * WORDS, nearest_pair(a, b))
-        store(keys, key * WORDS + LANES, nearest_pair(c, d))
+        store(keys, key * KEY_STRIDE, nearest_pair(a, b))
+        store(keys, key * KEY_STRIDE + LANES, nearest_pair(c, d))
+        ready_row(keys, key * KEY_STRIDE, WORDS, keys, key * KEY_STRIDE)
     for word in range(KEYS // 2):
         place = first + 2 * word
         even, odd = (
@@ -99,8 +102,10 @@ def _pack_block(qkv: Any, tables: Any, head: int, first: int, end: int, keys: An
         has_even, has_odd = full(place < end), full(place + 1 < end)
         for k in range(4):
             words = nearest_pair(even[k] * has_even, odd[k] * has_odd)
-            scatter(values, k * LANES * (KEYS // 2) + word, KEYS // 2, LANES, words)
-        scatter(values, 64 * (KEYS // 2) + word, KEYS // 2, VALUE_ROWS - 64, pair(has_even, has_odd))
+            scatter(values, k * LANES * VALUE_STRIDE + word, VALUE_STRIDE, LANES, words)
+        scatter(values, 64 * VALUE_STRIDE + word, VALUE_STRIDE, VALUE_ROWS - 64, pair(has_even, has_odd))
+    for at in range(0, len(values), VALUE_STRIDE):
+        ready_row(values, at, KEYS // 2, values, at)
 
 
 @kernel
@@ -121,6 +126,7 @@ def _weigh(logits: Any, peaks: Any, sums: Any, weights: Any) -> None:
             even = rough_exp2(maximum(load(logits, key * COLUMNS + column) - peak, -100))
             odd = rough_exp2(maximum(load(logits, (key + 1) * COLUMNS + column) - peak, -100))
             store(weights, key // 2 * COLUMNS + column, pair(even, odd))
+    ready_panel(weights, 0, KEYS // 2)
 
 
 @kernel
@@ -129,7 +135,7 @@ def _attend_jobs(
 ) -> None:
     """For the heads that are packed, of which `first` is the number among those of all runs."""
     heads, tokens, query_blocks, key_blocks = qkv.shape[3], qkv.shape[1], -(-length // COLUMNS), keys.shape[1]
-    queries, logits, weights = aligned(WORDS * COLUMNS), aligned(KEYS * COLUMNS), aligned(KEYS // 2 * COLUMNS)
+    queries, logits, weights = aligned(KEY_STRIDE * COLUMNS), aligned(KEYS * COLUMNS), aligned(VALUE_STRIDE * COLUMNS)
     sums, peaks = aligned(VALUE_ROWS * COLUMNS), aligned(COLUMNS)
     while True:
         slot, query_block = divmod(next_ticket(tickets), query_blocks)
@@ -142,13 +148,15 @@ def _attend_jobs(
             a, b, c, d = _head(qkv, tables, QUERY, head, start + query)
             scatter(queries, query, COLUMNS, LANES, nearest_pair(a * SCALE, b * SCALE))
             scatter(queries, LANES * COLUMNS + query, COLUMNS, LANES, nearest_pair(c * SCALE, d * SCALE))
+        ready_panel(queries, 0, WORDS)
         for block in range(slot * key_blocks, (slot + 1) * key_blocks):
             for key in range(0, KEYS, ROWS):
-                product(keys, queries, logits, ((block * KEYS + key) * WORDS, WORDS, 0, WORDS, key * COLUMNS, 0), False)
+                at = (block * KEYS + key) * KEY_STRIDE
+                product(keys, queries, logits, (at, KEY_STRIDE, 0, WORDS, key * COLUMNS, 0), False)
             _weigh(logits, peaks, sums, weights)
             for row in range(0, VALUE_ROWS, ROWS):
-                at = (block * VALUE_ROWS + row) * (KEYS // 2)
-                product(values, weights, sums, (at, KEYS // 2, 0, KEYS // 2, row * COLUMNS, 0), True)
+                at = (block * VALUE_ROWS + row) * VALUE_STRIDE
+                product(values, weights, sums, (at, VALUE_STRIDE, 0, KEYS // 2, row * COLUMNS, 0), True)
         for query in range(count):
             share, place = 1 / full(sums[64 * COLUMNS + query]), start + query
             output = (
@@ -173,8 +181,8 @@ def attend(
     heads, length = qkv.shape[3], span * qkv.shape[1]
     count, key_blocks = len(qkv) // span * heads, -(-length // KEYS)
     slots = min(count, max(1, PACKED_KEYS // length))
-    keys = np.empty((slots, key_blocks, KEYS * WORDS), np.float32)
-    values = np.empty((slots, key_blocks, VALUE_ROWS * KEYS // 2), np.float32)
+    keys = np.empty((slots, key_blocks, KEYS * KEY_STRIDE), np.float32)
+    values = np.empty((slots, key_blocks, VALUE_ROWS * VALUE_STRIDE), np.float32)
     gains, cos, sin, weights = tables
     for first in range(0, count, slots):
         used, tickets = min(slots, count - first), np.zeros(1, np.int64)

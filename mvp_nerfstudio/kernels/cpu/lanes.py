@@ -14,10 +14,13 @@ from jaxtyping import Float32
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 Lanes = Any
+# Those that Numba compiles for, such as "+avx2". They are part of the key to its cache.
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 inline = njit(forceinline=True, error_model="numpy")
 kernel = njit(cache=True, nogil=True, error_model="numpy")
@@ -41,14 +44,14 @@ class VectorModel(models.PrimitiveModel):
 vector, mask = VectorType("mvp_lanes"), VectorType("mvp_lane_mask")
 
 
-def _indices(values: Any) -> ir.Constant:
+def indices(values: Any) -> ir.Constant:
     values = list(values)
     return ir.Constant(ir.VectorType(I32, len(values)), values)
 
 
 def repeat(builder: Any, value: Any, vector_type: ir.VectorType) -> Any:
     first = builder.insert_element(vector_type(ir.Undefined), value, I32(0))
-    return builder.shuffle_vector(first, first, _indices([0] * LANES))
+    return builder.shuffle_vector(first, first, indices([0] * LANES))
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -143,7 +146,7 @@ def _take(builder: Any, data: Any, offset: Any, positions: Any) -> Any:
 
 def _sums(builder: Any, vectors: Any) -> Any:
     level = cgutils.unpack_tuple(builder, vectors)
-    evens, odds = _indices(range(0, 2 * LANES, 2)), _indices(range(1, 2 * LANES, 2))
+    evens, odds = indices(range(0, 2 * LANES, 2)), indices(range(1, 2 * LANES, 2))
     for _ in range(LANES.bit_length() - 1):
         pairs = zip(level[::2], [*level[1::2], FLOATS(None)], strict=False)
         level = [
@@ -153,7 +156,7 @@ def _sums(builder: Any, vectors: Any) -> Any:
 
 
 def _swapped(builder: Any, values: Any, distance: int) -> Any:
-    return builder.shuffle_vector(values, values, _indices(i ^ distance for i in range(LANES)))
+    return builder.shuffle_vector(values, values, indices(i ^ distance for i in range(LANES)))
 
 
 def _folded(builder: Any, values: Any, combine: Callable[..., Any]) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float32, Int16, Shaped
 from numba import prange
 
-from mvp_nerfstudio.kernels.cpu.bfloat16 import COLUMNS, ROWS, product, read, store_short, write
+from mvp_nerfstudio.kernels.cpu.bfloat16 import read, store_short, write
 from mvp_nerfstudio.kernels.cpu.lanes import (
     LANES,
     Lanes,
@@ -23,6 +23,7 @@ from mvp_nerfstudio.kernels.cpu.lanes import (
     threaded,
     total,
 )
+from mvp_nerfstudio.kernels.cpu.products import COLUMNS, ROWS, SCALE_WORDS, product, ready_panel, ready_row
 from mvp_nerfstudio.network.config import NORM_EPS
 
 ROWS_PER_JOB = 32 * ROWS
@@ -66,17 +67,17 @@ def _gelu(x: Lanes) -> Lanes:
 
 @kernel
 def _multiply_jobs(tickets: Any, x: Any, weight: Any, bias: Any, gelu: bool, add: bool, result: Any) -> None:
-    (rows, words), blocks, sums = x.shape, len(weight), aligned(ROWS * COLUMNS)
+    (rows, stride), blocks, sums = x.shape, len(weight), aligned(ROWS * COLUMNS)
     while True:
         first, block = divmod(next_ticket(tickets), blocks)
         first *= ROWS_PER_JOB
         if first >= rows:
             break
-        panel = block * words * COLUMNS
+        panel = block * stride * COLUMNS
         for top in range(first, min(first + ROWS_PER_JOB, rows), ROWS):
             # The last rows are multiplied together with some that are done.
             start = min(top, rows - ROWS)
-            product(x, weight, sums, (start * words, words, panel, words, 0, panel), False)
+            product(x, weight, sums, (start * stride, stride, panel, stride - SCALE_WORDS, 0, panel), False)
             for row in range(top, start + ROWS):
                 for lane in range(0, COLUMNS, LANES):
                     value, at = load(sums, (row - start) * COLUMNS + lane), (row * blocks + block) * COLUMNS + lane
@@ -85,6 +86,18 @@ def _multiply_jobs(tickets: Any, x: Any, weight: Any, bias: Any, gelu: bool, add
                     if gelu:
                         value = _gelu(value)
                     write(result, at, value + read(result, at) if add else value)
+
+
+@threaded
+def ready_rows(x: Float32[np.ndarray, "row word"], result: Float32[np.ndarray, "row word+1"]) -> None:
+    for row in prange(len(x)):
+        ready_row(x, np.int64(row) * x.shape[1], x.shape[1], result, np.int64(row) * result.shape[1])
+
+
+@threaded
+def ready_panels(panels: Float32[np.ndarray, "panel word 64"]) -> None:
+    for panel in prange(len(panels)):
+        ready_panel(panels, np.int64(panel) * panels.shape[1] * COLUMNS, panels.shape[1] - SCALE_WORDS)
 
 
 @threaded
@@ -97,7 +110,7 @@ def multiply(
     add: bool,
     result: Shaped[np.ndarray, "row output"],
 ) -> None:
-    """The operands are words of bfloat16 pairs, and there are at least 6 rows. With `add`, onto what `result` holds."""
+    """The operands are ready for `product`, and there are at least 6 rows. With `add`, onto what `result` holds."""
     tickets = np.zeros(1, np.int64)
     for _ in prange(workers):
         _multiply_jobs(tickets, x, weight, bias, gelu, add, result)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float32, Int16
 from numba import prange
 
-from mvp_nerfstudio.kernels.cpu.bfloat16 import COLUMNS, ROWS, load_short, nearest_pair, product, store_short
+from mvp_nerfstudio.kernels.cpu.bfloat16 import load_short, nearest_pair, store_short
 from mvp_nerfstudio.kernels.cpu.lanes import (
     LANES,
     Lanes,
@@ -21,6 +21,7 @@ from mvp_nerfstudio.kernels.cpu.lanes import (
     store,
     threaded,
 )
+from mvp_nerfstudio.kernels.cpu.products import COLUMNS, ROWS, SCALE_WORDS, product, ready_panel, ready_row
 from mvp_nerfstudio.kernels.winograd import to_pixels, to_points
 
 _to_points, _to_pixels = inline(to_points), inline(to_pixels)
@@ -63,6 +64,10 @@ def _transform_tile(image: Any, tile: int, slot: int, points: Any) -> None:
         for i in range(6):
             for j, value in enumerate(_to_points(_six(patch, i * 6 * LANES, LANES))):
                 store_short(points, ((i * 6 + j) * points.shape[1] + slot) * points.shape[2] + channel, value)
+    words = points.view(np.float32)
+    for point in range(36):
+        at = (point * words.shape[1] + slot) * words.shape[2]
+        ready_row(words, at, channels // 2, words, at)
 
 
 @inline
@@ -82,9 +87,9 @@ def _doubled(coarser: Any, view: int, row: int, column: int, channel: int) -> La
 @kernel
 def _multiply_jobs(tickets: Any, points: Any, first: int, count: int, filters: Any, after: Any, result: Any) -> None:
     bias, plus, coarser, relu = after
-    (slots, stride), words, (height, width, channels) = points.shape[1:], filters.shape[2], result.shape[1:]
-    sums, patch, panel_size = aligned(36 * slots * COLUMNS), aligned(24 * LANES), words * COLUMNS
-    size = height * width * channels
+    (slots, stride), (height, width, channels) = points.shape[1:], result.shape[1:]
+    sums, patch, panel_size = aligned(36 * slots * COLUMNS), aligned(24 * LANES), filters.shape[2] * COLUMNS
+    words, size = filters.shape[2] - SCALE_WORDS, height * width * channels
     while True:
         job = next_ticket(tickets)
         if job >= len(filters):
@@ -146,7 +151,7 @@ def convolve(
 @kernel
 def _pack_block(weight: Any, transform: Any, block: int, result: Any) -> None:
     channels, taps = weight.shape[1], aligned(2 * 9 * LANES)
-    words = result.view(np.float32)
+    words, rows = result.view(np.float32), result.shape[2]
     for lane in range(0, COLUMNS, LANES):
         for word in range(channels // 2):
             for tap in range(18):
@@ -157,7 +162,9 @@ def _pack_block(weight: Any, transform: Any, block: int, result: Any) -> None:
                 for tap in range(9):
                     even += transform[point, tap] * load(taps, tap * LANES)
                     odd += transform[point, tap] * load(taps, (9 + tap) * LANES)
-                store(words, ((block * 36 + point) * channels // 2 + word) * COLUMNS + lane, nearest_pair(even, odd))
+                store(words, ((block * 36 + point) * rows + word) * COLUMNS + lane, nearest_pair(even, odd))
+    for point in range(36):
+        ready_panel(words, (block * 36 + point) * rows * COLUMNS, channels // 2)
 
 
 @threaded

@@ -28,9 +28,9 @@ def _kernels_suit_this_cpu() -> bool:
     # With AMX, torch's own products are the faster ones.
     if torch.cpu._is_amx_tile_supported():
         return False
-    from numba.core.registry import cpu_target
+    from mvp_nerfstudio.kernels.cpu.lanes import FEATURES
 
-    return "+avx512bf16" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return "+avx2" in FEATURES
 
 
 def choose(device: torch.device, precision: Precision, *, fast: bool = False) -> Ops:
@@ -39,14 +39,14 @@ def choose(device: torch.device, precision: Precision, *, fast: bool = False) ->
         raise MVPError(f"precision must be 'auto' or 'float32', not {precision!r}")
     if precision == "float32":
         return Ops(device, torch.float32, exact=True)
+    if fast and device.type == "cpu" and _kernels_suit_this_cpu():
+        from mvp_nerfstudio.network.ops.cpu import NumbaOps
+
+        return NumbaOps(device)
     if not has_bfloat16(device):
         return (WinogradOps if fast else Ops)(device, torch.float32)
     if fast and device.type == "cuda" and triton_kernels.available():
         from mvp_nerfstudio.network.ops.cuda import TritonOps
 
         return TritonOps(device)
-    if fast and device.type == "cpu" and _kernels_suit_this_cpu():
-        from mvp_nerfstudio.network.ops.cpu import NumbaOps
-
-        return NumbaOps(device)
     return Ops(device, torch.bfloat16)

@@ -1,15 +1,17 @@
-"""The operations as Numba kernels, for bfloat16 inference on CPUs with AVX-512 BF16."""
+"""The operations as Numba kernels, for inference in 16 bits on x86 processors."""
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.kernels.cpu import attention, linear, pixels, winograd
-from mvp_nerfstudio.kernels.cpu.bfloat16 import COLUMNS, ROWS
+from mvp_nerfstudio.kernels.cpu.bfloat16 import NATIVE
 from mvp_nerfstudio.kernels.cpu.lanes import LANES
 from mvp_nerfstudio.kernels.cpu.launch import launch, threads
+from mvp_nerfstudio.kernels.cpu.products import COLUMNS, ROWS, SCALE_WORDS
 from mvp_nerfstudio.network import head
 from mvp_nerfstudio.network.config import HEAD_WIDTH
 from mvp_nerfstudio.network.embedding import CHANNELS
@@ -28,14 +30,16 @@ def _words(x: Tensor) -> Tensor:
 
 
 def _pack_matrix(weight: Weight) -> Float[Tensor, "block word 64"]:
-    blocks = Pool().empty((len(weight) // COLUMNS, weight.shape[1] // 2, COLUMNS), torch.float32)
+    blocks = Pool().empty((len(weight) // COLUMNS, weight.shape[1] // 2 + SCALE_WORDS, COLUMNS), torch.float32)
     for some, rows in zip(blocks.split(4), weight.flatten(1).split(4 * COLUMNS), strict=True):
-        some.copy_(_words(rows).unflatten(0, (-1, COLUMNS)).mT)
+        some[:, : weight.shape[1] // 2] = _words(rows).unflatten(0, (-1, COLUMNS)).mT
+    if not NATIVE:
+        launch(linear.ready_panels, blocks)
     return blocks
 
 
 def _pack_filters(weight: Float[Tensor, "filter channel 3 3"]) -> Float[Tensor, "block 36 word 64"]:
-    blocks = Pool().empty((len(weight) // COLUMNS, 36, weight.shape[1] // 2, COLUMNS, 2), torch.bfloat16)
+    blocks = Pool().empty((len(weight) // COLUMNS, 36, weight.shape[1] // 2 + SCALE_WORDS, COLUMNS, 2), torch.bfloat16)
     launch(winograd.pack, weight, transforms(weight.device)[0], blocks)
     return blocks.view(torch.float32)[..., 0]
 
@@ -43,6 +47,7 @@ def _pack_filters(weight: Float[Tensor, "filter channel 3 3"]) -> Float[Tensor, 
 class NumbaOps(WinogradOps):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device, torch.bfloat16)
+        self.layer_dtype = torch.bfloat16 if NATIVE else torch.float32
 
     def norm(self, x: Rows, layer: nn.LayerNorm, plus: Map | None = None) -> Rows:
         if x.shape[-1] % LANES:
@@ -63,13 +68,28 @@ class NumbaOps(WinogradOps):
         precise: bool = False,
     ) -> Rows:
         rows = x.flatten(0, -2)
-        if len(weight) % COLUMNS or x.shape[-1] % 2 or len(rows) < ROWS:
+        fits = len(weight) % COLUMNS == x.shape[-1] % (2 * LANES) == 0 and len(rows) >= ROWS
+        if not (fits and (NATIVE or self._holds(weight, lambda: self._integer_error(rows, weight)))):
             return super().linear(x, weight, bias, gelu=gelu, onto=onto, precise=precise)
         dtype = torch.float32 if precise else self.dtype
         result = self.empty(*x.shape[:-1], len(weight), dtype=dtype) if onto is None else onto.contiguous()
         options = NOTHING if bias is None else bias, gelu, onto is not None
-        launch(linear.multiply, threads(), _words(rows), packed(weight, _pack_matrix), *options, result.flatten(0, -2))
+        launch(linear.multiply, threads(), *self._operands(rows, weight), *options, result.flatten(0, -2))
         return result
+
+    def _operands(self, rows: Float[Tensor, "row input"], weight: Weight) -> tuple[Tensor, Tensor]:
+        words = ready = _words(rows)
+        if not NATIVE:
+            ready = self.empty(len(words), words.shape[1] + SCALE_WORDS, dtype=torch.float32)
+            launch(linear.ready_rows, words, ready)
+        return ready, packed(weight, _pack_matrix)
+
+    def _integer_error(self, rows: Float[Tensor, "row input"], weight: Weight) -> Float[Tensor, ""]:
+        """The worst of a few rows'. Integers lose a row's small values beside a huge one that the weights ignore."""
+        some, found = rows[torch.linspace(0, len(rows) - 1, 2 * ROWS).long()], torch.empty(2 * ROWS, len(weight))
+        launch(linear.multiply, threads(), *self._operands(some, weight), NOTHING, False, False, found)
+        exact = F.linear(some.float(), weight.flatten(1))
+        return ((found - exact).norm(dim=1) / (exact.norm(dim=1) + 1e-20)).max()
 
     def attend(
         self, qkv: Tokens, q_norm: nn.RMSNorm, k_norm: nn.RMSNorm, encoding: Encoding | None, span: int

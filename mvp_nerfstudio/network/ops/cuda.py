@@ -44,7 +44,7 @@ class TritonOps(WinogradOps):
             return True
         self._overflowed.zero_()
         for layer in self._in_float16:
-            self._give_way(layer)
+            self._give_way(layer.weight)
         return False
 
     def patches(self, images: Float[Tensor, "view 3 _height _width"], cameras: Cameras, size: int) -> Tokens:

@@ -35,16 +35,18 @@ class Ops:
 
     def __init__(self, device: torch.device, dtype: torch.dtype, *, exact: bool = False) -> None:
         self.device, self.dtype, self._exact, self.pool = device, dtype, exact, Pool()
+        # What torch's own layers compute in.
+        self.layer_dtype = dtype
         # How many pixels the per-view parts of the network take at once, and how many values `rewrite` does.
         self.chunk_pixels, self.piece_values = (4_500_000, 2**24) if device.type == "cuda" else (600_000, 2**21)
 
     @contextmanager
     def rounding(self) -> Iterator[None]:
-        """Within this, torch's own layers compute in `dtype`."""
+        """Within this, torch's own layers compute in `layer_dtype`."""
         # cuDNN rounds float32 to TF32 by default, and nerfstudio has it tune itself again for each image size.
         with (
             torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=not self._exact),
-            torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16),
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.layer_dtype == torch.bfloat16),
         ):
             yield
 
@@ -99,7 +101,7 @@ class Ops:
         if precise:
             with torch.autocast(self.device.type, enabled=False):
                 return F.linear(x.float(), weight.flatten(1), bias)
-        x = F.linear(x, weight.flatten(1) if weight.ndim > 2 else weight, bias)
+        x = F.linear(x.to(self.layer_dtype), weight.flatten(1) if weight.ndim > 2 else weight, bias)
         x = F.gelu(x) if gelu else x
         return x if onto is None else onto + x
 
@@ -131,13 +133,16 @@ class Ops:
 
     def merge(self, x: Map, layer: nn.Conv2d) -> Map:
         """A 2x2 convolution of stride 2, with a group for each channel."""
-        return layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return self._apply(layer, x)
 
     def convolve(
         self, x: Map, layer: nn.Conv2d, *, plus: Map | None = None, coarser: Map | None = None, relu: bool = False
     ) -> Map:
         """The 3x3 convolution, then `plus` and the map `coarser` at twice its size are added, then the ReLU."""
-        return self._finish(layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1), plus, coarser, relu)
+        return self._finish(self._apply(layer, x), plus, coarser, relu)
+
+    def _apply(self, layer: nn.Conv2d, x: Map) -> Map:
+        return layer(x.to(self.layer_dtype).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
     def _finish(self, x: Map, plus: Map | None, coarser: Map | None, relu: bool) -> Map:
         if plus is not None:

@@ -85,16 +85,20 @@ class WinogradOps(Ops):
     def convolve(
         self, x: Map, layer: nn.Conv2d, *, plus: Map | None = None, coarser: Map | None = None, relu: bool = False
     ) -> Map:
-        known = derived(layer.weight)
         if layer.out_channels >= MIN_CHANNELS and layer.out_channels % 64 == layer.in_channels % 64 == 0:
             with torch.autocast(self.device.type, enabled=False):
-                if type(self) not in known and not self._error(x, layer) <= MAX_ERROR:
-                    self._give_way(layer)
-                if known.setdefault(type(self), True):
+                if self._holds(layer.weight, lambda: self._error(x, layer)):
                     return self._winograd(x, layer, plus, coarser, relu)
         return super().convolve(x, layer, plus=plus, coarser=coarser, relu=relu)
 
-    def _give_way(self, layer: nn.Conv2d) -> None:
-        known = derived(layer.weight)
+    def _holds(self, weight: Tensor, error: Callable[[], Float[Tensor, ""]]) -> bool:
+        """Whether the fast path suits this weight, by its `error` on the first activations that it meets."""
+        known = derived(weight)
+        if type(self) not in known and not error() <= MAX_ERROR:
+            self._give_way(weight)
+        return known.setdefault(type(self), True)
+
+    def _give_way(self, weight: Tensor) -> None:
+        known = derived(weight)
         known.clear()
         known[type(self)] = False
