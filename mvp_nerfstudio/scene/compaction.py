@@ -34,8 +34,11 @@ CANDIDATES_PER_GAUSSIAN = 1.15
 DEPTH_STRIDE = 3
 MAX_JUDGES = 48
 # Two views agree within this relative depth difference, or this many of the prediction's usual ones if that is more.
-# At twice as much, one sees through the other.
-SAME_SURFACE, THICKNESSES = 0.03, 6
+# Past that, one sees through the other. Any looser, and the front of a surface thickens and blurs as views are added.
+SAME_SURFACE, THICKNESSES = 0.01, 6
+# A floater just outside a frame is in front of the next view along. So a view also judges what no two views confirm in
+# this share of a frame around it, by the depths at its edge, which must be this much farther.
+MARGIN, FAR_BEHIND = 0.2, 0.5
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,10 @@ def cull(stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivor
 
 def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
     cameras, depths = survivors.cameras.resized(*survivors.depths.shape[1:])[judges], survivors.depths[judges]
-    means = survivors.clusters.means
+    means, margin = survivors.clusters.means, round(MARGIN * max(depths.shape[1:]))
+    cameras = cameras.window(-margin, -margin, cameras.height + 2 * margin, cameras.width + 2 * margin)
+    # Depths in the margin are negative. So they confirm nothing, and a gap g there reads as -2 - g.
+    depths = 2 * F.pad(depths, (margin,) * 4) - F.pad(depths, (margin,) * 4, mode="replicate")
 
     def gaps(points: Float[Tensor, "point 3"]) -> Float[Tensor, "judge point"]:
         surface, depth = cameras.look_up(depths, points)
@@ -93,8 +99,13 @@ def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
     # A point's own view always agrees with it, so its second smallest gap tells how thick the surfaces are.
     thickness = gaps(means[:: max(1, len(means) // 4096)]).abs_().kthvalue(min(2, len(judges)), dim=0).values.median()
     same = (THICKNESSES * thickness).clamp_min(SAME_SURFACE)
-    parts = map(gaps, means.split(8192 if depths.device.type == "cpu" else 2**19))
-    return torch.cat([(gap > 2 * same).sum(0) > (gap.abs_() < same).sum(0) for gap in parts])
+    beyond = -2 - same.clamp_min(FAR_BEHIND)
+
+    def outvoted(gap: Float[Tensor, "judge point"]) -> Tensor:
+        agreeing = (gap.abs() < same).sum(0)
+        return ((gap > same) | ((gap < beyond) & (agreeing < 2))).sum(0) > agreeing
+
+    return torch.cat([outvoted(gaps(part)) for part in means.split(8192 if depths.device.type == "cpu" else 2**19)])
 
 
 def blended(splat: Splat, views: Iterable[tuple[Cameras, Tensor | None]], near: float) -> Float[Tensor, "gaussian 3"]:

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.network.head import to_gaussians
 from mvp_nerfstudio.render import render
@@ -61,6 +62,27 @@ def test_cameras_that_share_a_centre_keep_their_gaussians():
     cameras = outward_rig(7)
     stream = (to_gaussians(torch.full((1, 48, 64, 31), 10.0) * torch.eye(31)[22], cameras[v : v + 1]) for v in range(7))
     assert len(compaction.cull(stream, cameras, 10**6).clusters) == 7 * 48 * 64
+
+
+@pytest.mark.parametrize(
+    ("point", "seen_by", "stays"),
+    [((0, 0, 3.98), [], True), ((0, 0, 3.9), [0], False), ((1.2, 0, 2), [0], False), ((1.2, 0, 2), [0, 1], True)],
+    ids=["on the wall", "just before it", "a floater beside the frames", "a confirmed thing there"],
+)
+def test_what_more_views_see_through_than_confirm_goes(point, seen_by, stays):
+    poses, point = torch.eye(4).repeat(6, 1, 1), torch.tensor([point])
+    poses[:2, 0, 3] = torch.tensor([1.0, 0.8])
+    cameras, depths = (
+        Cameras(torch.tensor([40.0, 40, 20, 20]).repeat(6, 1), poses, 40, 40),
+        torch.full((6, 40, 40), 4.0),
+    )
+    wall = cameras[2].unproject(depths[2]).flatten(0, 1)
+    for view in seen_by:
+        column, row, depth = cameras[view].project(point)[:, 0]
+        depths[view, int(row), int(column)] = depth
+    gaussians = replace(random_gaussians(1601), means=torch.cat([point, wall]))
+    survivors = compaction.Survivors(Clusters.of(gaussians, torch.ones(1601), torch.ones(1601)), cameras, depths)
+    assert compaction._in_free_space(survivors, list(range(6))).tolist() == [not stays] + [False] * 1600
 
 
 def test_a_backdrop_that_would_not_fit_is_made_coarser():
