@@ -180,7 +180,7 @@ class MVPNetwork(nn.Module):
             images: [V, 3, H, W] in 0..1, of any size. Neighbouring views should be consecutive.
             intrinsics: [V, 4], (fx, fy, cx, cy) in pixels.
             camera_to_world: [V, 4, 4] in OpenCV axes.
-            precision: "float32" is exact. "auto" takes bfloat16 where the hardware has it.
+            precision: "float32" is exact. "auto" takes 16 bits where those are faster.
             canonicalize: False feeds the poses as they are, without moving them to the canonical frame.
         """
         return self(

@@ -1,5 +1,9 @@
 """Each fast back end against the plain formulas in float32."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -122,6 +126,14 @@ def test_convolution_on_heavy_tails(fast, size):
         assert error(fast, "convolve", x, layer, **options) < 0.015
         assert fast.sound() and derived(layer.weight)[type(fast)]
         layer.weight.normal_(std=0.02)
+
+
+@pytest.mark.skipif(not ops.has_bfloat16(CPU), reason="the other tests take that path here")
+def test_the_kernels_without_bfloat16():
+    avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "numba"]
+    done = subprocess.run(command, env=os.environ | avx2, capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout.splitlines()[-1], done.stdout
 
 
 def test_merging(fast):

@@ -26,7 +26,7 @@ def has_bfloat16(device: torch.device) -> bool:
 @cache
 def _kernels_suit_this_cpu() -> bool:
     # With AMX, torch's own products are the faster ones.
-    if torch.cpu._is_amx_tile_supported():
+    if torch.cpu._is_amx_tile_supported() and has_bfloat16(torch.device("cpu")):
         return False
     from mvp_nerfstudio.kernels.cpu.lanes import FEATURES
 
