@@ -55,7 +55,8 @@ class InputsPanel(ViewerControl):
         for mark in marks:
             mark.remove()
         for number, group in enumerate(self._groups if self._shown.value else []):
-            color = colorsys.hsv_to_rgb(number * HUE_STEP % 1, 1, 1)
+            # viser reads an integer channel as out of 255.
+            color = colorsys.hsv_to_rgb(number * HUE_STEP % 1, 1.0, 1.0)
             for place, (name, camera) in enumerate(group):
                 path, position = f"/inputs/{number}-{place}", camera.centres.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
                 frustum = self._server.scene.add_camera_frustum(

@@ -5,6 +5,7 @@ import signal
 import socket
 import time
 from contextlib import contextmanager
+from unittest.mock import MagicMock
 
 import numpy as np
 import psutil
@@ -12,7 +13,10 @@ import pytest
 import torch
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from viser._scene_api import _encode_rgb
 
+from mvp_nerfstudio.plugin.viewer_panel import InputsPanel
+from mvp_nerfstudio.training.procedural import orbit
 from tests.plugin.commands import Command, checkpoint
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -101,6 +105,14 @@ def test_the_viewer_shows_the_inputs_and_predicts_again(capture_dir, tmp_path):
         trainer.finish(130)
     stored = torch.load(checkpoint(next(tmp_path.glob("outputs/*/*/*/config.yml"))), weights_only=True)
     assert len(stored["pipeline"]["record"]["inputs"]) == 5
+
+
+def test_each_group_has_a_bright_colour_of_its_own():
+    panel, cameras = InputsPanel(), orbit(3, 32, 48)
+    panel._setup(viewer := MagicMock())
+    panel.show([[("photo", cameras[view])] for view in range(3)])
+    colors = [_encode_rgb(call.kwargs["color"]) for call in viewer.viser_server.scene.add_camera_frustum.call_args_list]
+    assert [list(color.to_bytes(3, "big")).index(255) for color in colors] == [0, 1, 2]
 
 
 def test_a_host_that_the_user_names_is_kept(trained):
