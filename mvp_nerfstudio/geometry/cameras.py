@@ -74,6 +74,10 @@ class Cameras:
         shift = like([0, 0, left, top], self.intrinsics)
         return Cameras(self.intrinsics - shift, self.camera_to_world, height, width)
 
+    def widened(self, margin: int) -> "Cameras":
+        """With `margin` more pixels on every side."""
+        return self.window(-margin, -margin, self.height + 2 * margin, self.width + 2 * margin)
+
     def within(self, long_side: int) -> "Cameras":
         """Shrunk, if need be, until the longer side is at most `long_side`."""
         factor = min(1.0, long_side / max(self.height, self.width))

@@ -54,7 +54,7 @@ def _farthest_around(depths: Float[Tensor, "row column"]) -> Float[Tensor, "row 
 def _discs(splat: Splat, first_disc: int, inner: Cameras, photo: Photo, surfaces: list[Surfaces], near: float) -> Splat:
     """One disc facing the camera for each cell that no disc covers yet."""
     margin = round(MARGIN * max(inner.height, inner.width))
-    cells = inner.window(-margin, -margin, inner.height + 2 * margin, inner.width + 2 * margin)
+    cells = inner.widened(margin)
     farthest = _farthest(splat, cells, near)
     # Only discs count as cover: the other Gaussians may part when they are seen larger.
     is_open = F.avg_pool2d(_draw(splat[first_disc:], cells, near).accumulation[None], PIXELS_PER_CELL)[0] < CLOSED

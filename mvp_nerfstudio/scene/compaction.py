@@ -88,7 +88,7 @@ def cull(stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivor
 def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
     cameras, depths = survivors.cameras.resized(*survivors.depths.shape[1:])[judges], survivors.depths[judges]
     means, margin = survivors.clusters.means, round(MARGIN * max(depths.shape[1:]))
-    cameras = cameras.window(-margin, -margin, cameras.height + 2 * margin, cameras.width + 2 * margin)
+    cameras = cameras.widened(margin)
     # Depths in the margin are negative. So they confirm nothing, and a gap g there reads as -2 - g.
     depths = 2 * F.pad(depths, (margin,) * 4) - F.pad(depths, (margin,) * 4, mode="replicate")
 

@@ -19,6 +19,8 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 Lanes = Any
+# Adding this rounds to a whole number and leaves it in the low bits.
+ROUNDER = 1.5 * 2**23
 # Those that Numba compiles for, such as "+avx2". They are part of the key to its cache.
 FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
@@ -232,9 +234,9 @@ def clamp(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
 @inline
 def _split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
     """2 to the nearest whole number, and what is left of x."""
-    # Adding 1.5 * 2²³ rounds to a whole number and leaves it, biased as an exponent, in the low bits.
-    shifted = x + (12582912.0 + 127)
-    return _low_bits_to_exponent(shifted), x - (shifted - (12582912.0 + 127))
+    # 127 is an exponent's bias.
+    shifted = x + (ROUNDER + 127)
+    return _low_bits_to_exponent(shifted), x - (shifted - (ROUNDER + 127))
 
 
 @inline

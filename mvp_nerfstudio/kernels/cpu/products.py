@@ -19,6 +19,7 @@ from mvp_nerfstudio.kernels.cpu.lanes import (
     I32,
     INTS,
     LANES,
+    ROUNDER,
     Lanes,
     call,
     emit_prefetch,
@@ -41,8 +42,6 @@ ROWS, COLUMNS = 6, 4 * LANES
 AT_ONCE = COLUMNS if "+avx512bw" in FEATURES else LANES
 SCALE_WORDS = 0 if NATIVE else 1
 LENGTH = 32760.0
-# Adding this rounds to a whole number and leaves it in the low bits.
-ROUNDER = 12582912.0
 
 
 def _add_pairs(builder: Any, sums: Any, left: Any, right: Any) -> Any:
