@@ -81,6 +81,17 @@ def test_a_floor_is_filled_in_as_a_floor():
     assert (fill_inverse_depth(torch.where(known > 0, floor, 9), known) / floor - 1).abs().max() < 0.01
 
 
+def test_the_unknown_floor_behind_an_object_is_not_drawn_towards_it():
+    floor = torch.linspace(0.6, 1.6, 80)[None, :, None].repeat(1, 1, 120)
+    inverse, known = floor.clone(), torch.zeros_like(floor)
+    known[:, 40:] = 1
+    inverse[:, 20:65, 35:85], known[:, 20:65, 35:85] = floor[0, 65, 0], 1
+    known[:, 28:32, 58:62] = 0
+    errors = fill_inverse_depth(torch.where(known > 0, inverse, 9), known) / inverse - 1
+    # At the object's depth, the far rows would be off by 1.2.
+    assert errors[:, :10].abs().mean() < 0.45 and errors[:, 28:32, 58:62].abs().max() < 0.05
+
+
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(0, 99))
 def test_a_quarter_turned_camera_has_the_rays_of_the_turned_image(height, width, seed):
     camera = tilted_camera(height, width).moved(random_similarity(seed))
