@@ -42,8 +42,11 @@ def drawing_device(preferred: torch.device) -> torch.device:
     return preferred if preferred.type == "cuda" and cuda.available() else torch.device("cpu")
 
 
-def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLANE) -> Rendering:
-    """Draw as gsplat's classic mode does, with the back end of the Gaussians' device. Cameras get no gradient."""
+def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLANE, *, hidden: float = 0) -> Rendering:
+    """Draw as gsplat's classic mode does, with the back end of the Gaussians' device. Cameras get no gradient.
+
+    The CPU saves time by leaving out what shows through by less than `hidden`.
+    """
     device = gaussians.means.device
     camera = camera.to(torch.float32).to(device)
     splat = gaussians.seen_from(camera.centres) if isinstance(gaussians, Gaussians) else gaussians
@@ -64,4 +67,4 @@ def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLA
     # Importing Numba would slow the start of every nerfstudio command.
     from mvp_nerfstudio.render import cpu
 
-    return Rendering(cpu.rasterize(splat.to("cpu"), camera.to(torch.device("cpu")), near).to(device))
+    return Rendering(cpu.rasterize(splat.to("cpu"), camera.to(torch.device("cpu")), near, hidden).to(device))

@@ -39,14 +39,14 @@ def _list_tiles(boxes: Tensor, count: int, height: int, width: int) -> tuple[Ten
 
 class _Rasterize(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, camera: Tensor, height: int, width: int, *splat: Tensor) -> Tensor:
+    def forward(ctx: Any, camera: Tensor, height: int, width: int, hidden: float, *splat: Tensor) -> Tensor:
         count = len(splat[0])
         padded = -(-count // LANES) * LANES
         ellipses, boxes = camera.new_empty(padded, ELLIPSE), camera.new_empty(5, padded)
         launch(project, threads(), camera, ellipses, boxes, splat)
         starts, slots, entries = _list_tiles(boxes, count, height, width)
         touched, image = starts.new_empty(len(entries)), camera.new_empty(PLANES, height, width)
-        launch(blend, threads(), ellipses, starts, entries, touched, image)
+        launch(blend, threads(), ellipses, starts, entries, hidden, touched, image)
         ctx.save_for_backward(camera, ellipses, starts, slots, entries, touched, image, *splat)
         return image
 
@@ -57,11 +57,11 @@ class _Rasterize(torch.autograd.Function):
         launch(blend_backward, threads(), ellipses, starts, entries, touched, image, d_outputs[0], moments)
         grads = tuple(camera.new_zeros(tensor.shape) for tensor in splat)
         launch(project_backward, threads(), camera, ellipses, slots, moments, tuple(splat), grads)
-        return None, None, None, *grads
+        return None, None, None, None, *grads
 
 
-def rasterize(splat: Splat, camera: Cameras, near: float) -> Float[Tensor, "5 height width"]:
+def rasterize(splat: Splat, camera: Cameras, near: float, hidden: float) -> Float[Tensor, "5 height width"]:
     limits = torch.tensor([camera.width, camera.height, near])
     packed = torch.cat([camera.rotations.T.flatten(), camera.centres, camera.intrinsics, limits]).float()
     tensors = (tensor.float().contiguous() for tensor in splat.tensors().values())
-    return _Rasterize.apply(packed, camera.height, camera.width, *tensors)
+    return _Rasterize.apply(packed, camera.height, camera.width, float(hidden), *tensors)

@@ -44,6 +44,7 @@ CASES = {
     "opaque layers": lambda: replace(
         s := random_splat(300), log_scales=s.log_scales + 1.5, opacity_logits=s.opacity_logits + 5
     ),
+    "needles": lambda: replace(s := random_splat(60), log_scales=s.log_scales + torch.tensor([2, -1, -1])),
     "sub-pixel": lambda: replace(s := random_splat(200), log_scales=s.log_scales - 2.5),
     "view-dependent opacity": lambda: random_gaussians(150),
 }
@@ -86,6 +87,13 @@ def test_gaussians_at_no_finite_place_are_not_drawn(value, device):
 def test_any_image_size(size):
     splat, camera = random_splat(80), tilted_camera(*size)
     assert relative_error(render(splat, camera).planes, slow_render(splat.map(torch.Tensor.double), camera)) < 1e-4
+
+
+def test_leaving_out_what_is_hidden_changes_no_pixel_by_more_than_that():
+    splat, camera = CASES["opaque layers"](), tilted_camera()
+    splat = replace(splat, opacity_logits=splat.opacity_logits - 4, color_dc=splat.color_dc.clamp(-1, 1))
+    whole, short = (render(splat.with_sh_degree(0), camera, hidden=hidden).over(0.0) for hidden in (0, 0.01))
+    assert 1e-3 < (whole - short).abs().max() < 0.01
 
 
 def test_the_thread_count_changes_nothing():

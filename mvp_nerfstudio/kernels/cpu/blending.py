@@ -16,6 +16,9 @@ from mvp_nerfstudio.kernels.cpu.lanes import (
     absolute,
     aligned,
     any_lane,
+    bit_runs,
+    clamp,
+    count_bits,
     exp2,
     floor,
     full,
@@ -24,9 +27,11 @@ from mvp_nerfstudio.kernels.cpu.lanes import (
     lane_numbers,
     load,
     lowest_bit,
+    maximum,
     minimum,
     next_ticket,
     prefetch,
+    sqrt,
     store,
     sums,
     threaded,
@@ -54,6 +59,8 @@ MIN_TRANSMITTANCE = 1e-4
 BLOCKS = BLOCKS_PER_SIDE**2
 PLANES = 5
 LOOK_AHEAD = 8
+# From this many blocks in its box on, it pays to work out which of them an ellipse reaches.
+MANY_BLOCKS = 6
 # A mask of rows, spread to one bit a byte: times a mask of columns, that is the mask of blocks.
 SPREAD = np.array([sum((rows >> bit & 1) << 8 * bit for bit in range(8)) for rows in range(256)], np.int64)
 
@@ -92,6 +99,22 @@ def _ellipse(ellipses: Any, row: int, left: int, top: int) -> tuple[Any, Any]:
 
 
 @inline
+def _reached(shape: Any) -> int:
+    """The blocks that an ellipse reaches. Eight lanes find its left end in each row of blocks, and eight its right."""
+    x, y, xx, xy, yy, peak = shape
+    right = lane_numbers() > BLOCKS_PER_SIDE - 1
+    side, first_dy = where(right, 1, -1), BLOCK * (lane_numbers() - where(right, BLOCKS_PER_SIDE, 0)) + 0.5 - y
+    # At height dy it spans shear dy ± sqrt(widest - taper dy²), which is farthest out at tip.
+    inverse = 1 / xx
+    shear, widest, both = -0.5 * xy * inverse, (LOG2_MIN_ALPHA - peak) * inverse, yy * inverse
+    taper = maximum(both - shear * shear, 1e-12)
+    tip = side * shear * sqrt(widest / (taper * both))
+    dy = clamp(tip, first_dy, first_dy + (BLOCK - 1))
+    end = x + shear * dy + side * sqrt(maximum(widest - taper * dy * dy, 0))
+    return bit_runs(clamp((end + where(right, BLOCK - 0.5, 0.5)) * (1 / BLOCK), 0, BLOCKS_PER_SIDE))
+
+
+@inline
 def _cover(shape: Any, pixel_x: Lanes, pixel_y: Lanes, clear: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
     """The offsets, alpha and blending weight of an ellipse on a block, and the transmittance behind it."""
     x, y, xx, xy, yy, peak = shape
@@ -105,7 +128,7 @@ def _cover(shape: Any, pixel_x: Lanes, pixel_y: Lanes, clear: Lanes) -> tuple[La
 
 
 @kernel
-def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, touched: Any, image: Any) -> None:
+def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, hidden: Any, touched: Any, image: Any) -> None:
     height, width = image.shape[1:]
     columns, centres, state = -(-width // TILE), _pixel_centres(), _tile_state(PLANES)
     spare, counts = np.empty((np.max(starts[1:] - starts[:-1]), 4), np.int32), np.empty((4, 256), np.int32)
@@ -118,12 +141,16 @@ def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, touched
         for block in range(BLOCKS):
             for plane in range(PLANES):
                 store(state, (block * PLANES + plane) * LANES, plane == 4)
-        open_blocks = -1
         for entry in range(starts[tile], end):
             prefetch(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN] * ELLIPSE)
             prefetch(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN] * ELLIPSE + ELLIPSE - 1)
             box = entries[entry, BOX]
-            blocks, drawn = SPREAD[box >> 8 & 255] * (box & 255) & open_blocks, 0
+            touched[entry] = blocks = SPREAD[box >> 8 & 255] * (box & 255)
+            if count_bits(blocks) >= MANY_BLOCKS:
+                touched[entry] = blocks & _reached(_ellipse(ellipses, entries[entry, GAUSSIAN], left, top)[0])
+        open_blocks = -1
+        for entry in range(starts[tile], end):
+            touched[entry] = blocks = touched[entry] & open_blocks
             shape, values = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
             while blocks:
                 block = lowest_bit(blocks)
@@ -134,10 +161,8 @@ def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, touched
                 for plane, value in enumerate(values):
                     store(state, at + plane * LANES, load(state, at + plane * LANES) + weight * value)
                 store(state, at + 4 * LANES, clear)
-                if not any_lane(clear > 0):
+                if not any_lane(clear > hidden):
                     open_blocks &= ~(1 << block)
-                drawn |= np.int64(any_lane(weight + (absolute(clear) - clear) > 0)) << block
-            touched[entry] = drawn
         for y in range(min(TILE, height - top)):
             for x in range(min(TILE, width - left)):
                 block, lane = _place_in_tile(y, x)
@@ -152,13 +177,17 @@ def blend(
     ellipses: Float32[np.ndarray, "padded 10"],
     starts: Int64[np.ndarray, " tile+1"],
     entries: Int32[np.ndarray, "entry 4"],
+    hidden: float,
     touched: Int64[np.ndarray, " entry"],
     image: Float32[np.ndarray, "5 height width"],
 ) -> None:
-    """Sort each tile's `entries`, fill `image`, and note in `touched` the blocks that each entry may have changed."""
+    """Sort each tile's `entries`, fill `image`, and note in `touched` the blocks that each entry may have changed.
+
+    A block is done once no pixel of it has a transmittance over `hidden`.
+    """
     tickets = np.zeros(1, np.int64)
     for _ in prange(workers):
-        _blend_tiles(tickets, ellipses, starts, entries, touched, image)
+        _blend_tiles(tickets, ellipses, starts, entries, np.float32(hidden), touched, image)
 
 
 @kernel
@@ -188,6 +217,9 @@ def _blend_tiles_backward(
             prefetch(ellipses, entries[ahead, GAUSSIAN] * ELLIPSE + ELLIPSE - 1)
             prefetch(moments, entries[ahead, SLOT] * LANES)
             blocks = touched[entry]
+            if not blocks:
+                store(moments, entries[entry, SLOT] * LANES, 0)
+                continue
             shape, (red, green, blue, depth) = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
             m0 = mx = my = mxx = mxy = myy = d_red = d_green = d_blue = d_depth = full(0)
             while blocks:

@@ -28,7 +28,7 @@ inline = njit(forceinline=True, error_model="numpy")
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 threaded = njit(cache=True, nogil=True, error_model="numpy", parallel=True)
 
-I32 = ir.IntType(32)
+I32, I64 = ir.IntType(32), ir.IntType(64)
 FLOATS, INTS, BITS = (ir.VectorType(element, LANES) for element in (ir.FloatType(), I32, ir.IntType(1)))
 
 
@@ -175,6 +175,14 @@ def _shift_left(builder: Any, values: Any) -> Any:
     return builder.bitcast(builder.shl(builder.bitcast(values, INTS), INTS([23] * LANES)), FLOATS)
 
 
+def _bit_runs(builder: Any, bounds: Any) -> Any:
+    ones = INTS([1] * LANES)
+    below = builder.sub(builder.shl(ones, builder.fptosi(bounds, INTS)), ones)
+    halves = builder.bitcast(builder.trunc(below, ir.VectorType(ir.IntType(8), LANES)), ir.VectorType(I64, 2))
+    starts, stops = (builder.extract_element(halves, I32(half)) for half in range(2))
+    return builder.and_(stops, builder.not_(starts))
+
+
 def emit_prefetch(builder: Any, data: Any, offset: Any, locality: int = 3) -> None:
     pointer = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(locality), I32(1))
@@ -211,8 +219,11 @@ take = operation(vector, "aiv", _take)
 prefetch = operation(types.void, "ai", emit_prefetch)
 
 # next_ticket(counter): 0, 1, 2, ... across threads, to hand out uneven work.
-next_ticket = operation(types.int64, "a", lambda b, data: b.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic"))
+next_ticket = operation(types.int64, "a", lambda b, data: b.atomic_rmw("add", data, I64(1), "monotonic"))
 lowest_bit = operation(types.int64, "i", lambda b, x: b.cttz(x, ir.IntType(1)(1)))
+count_bits = operation(types.int64, "i", lambda b, x: b.ctpop(x))
+# bit_runs(x): an int64 whose byte i has the bits from x[i] up to, but without, x[8 + i]. Both are rounded down, in 0..8.
+bit_runs = operation(types.int64, "v", _bit_runs)
 
 _low_bits_to_exponent = operation(vector, "v", _shift_left)
 _bits_as_number = operation(vector, "v", lambda b, x: b.sitofp(b.bitcast(x, INTS), FLOATS))
