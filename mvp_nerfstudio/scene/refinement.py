@@ -24,7 +24,7 @@ RATES = {
     "quats": (0.01, 0.001),
     "log_scales": (0.05, 0.005),
     "opacity_logits": (0.15, 0.03),
-    "color_dc": (0.015, 0.0015),
+    "color_dc": (0.009, 0.0009),
     "color_rest": (0.003, 0.0006),
 }
 ADAM: dict[str, Any] = {"beta1": 0.85, "beta2": 0.99, "eps": 1e-12, "amsgrad": False, "maximize": False}
@@ -34,14 +34,16 @@ MIN_PIXELS, MAX_GROWTH = 0.1, 5.0
 SOLID, HOLE_WEIGHT = 0.995, 0.5
 # Few frames are easy to overfit. So in each pass over them, opacity logits fall by OPACITY_DECAY and only Gaussians
 # that a frame needs recover, and view-dependent colour decays, at full strength with FEW_FRAMES or fewer.
-OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 5.0, 12
+OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 1.25, 12
 TIDY_EVERY = 8
 # Past this many passes over the frames, more steps are smaller ones: going further would only overfit.
 MAX_PASSES = 60
-# Photos longer than COARSE_ABOVE pixels are halved for the first part of the steps.
-COARSE_ABOVE, COARSE_UNTIL = 600, 0.65
-# At their full size SSIM weighs less: it sharpens fine texture even where the frames do not agree on its place.
+# For a first share of the steps photos are halved, but not to under COARSE_SIDE pixels. Large ones take the longer share.
+COARSE_SIDE, LARGE_ABOVE, COARSE_SHARES = 320, 600, (0.5, 0.65)
+# In a large photo SSIM weighs less: it sharpens fine texture even where the frames do not agree on its place.
 LOSS, FINE_LOSS = (0.4, 6.0, 0.2), (0.4, 6.0, 0.04)
+# What shows through by less than a grey level is not drawn. It must stay under 1 - SOLID.
+HIDDEN = 1 / 255
 
 
 def _pixel_lengths(means: Float[Tensor, "gaussian 3"], capture: Capture) -> Float[Tensor, "gaussian 1"]:
@@ -110,11 +112,12 @@ class Refinement:
         fraction, side = self.done / self.steps, self.capture.long_side
         if not self._queue:
             self._queue = self._frames[torch.randperm(len(self._frames), generator=self._random)].tolist()
-        coarse = fraction < COARSE_UNTIL and side > COARSE_ABOVE
-        camera, photo = self.capture.frame(self._queue.pop(), side // 2 if coarse else side)
+        if fraction < COARSE_SHARES[side > LARGE_ABOVE]:
+            side = max(side // 2, COARSE_SIDE)
+        camera, photo = self.capture.frame(self._queue.pop(), side)
         with torch.enable_grad():
-            planes = render(self._current(), camera, self.near).planes
-        weights = FINE_LOSS if side > COARSE_ABOVE and not coarse else LOSS
+            planes = render(self._current(), camera, self.near, hidden=HIDDEN).planes
+        weights = FINE_LOSS if side == self.capture.long_side > LARGE_ABOVE else LOSS
         planes.backward(_gradient(planes, photo, self.capture.background, weights))
 
         self._count += 1

@@ -7,7 +7,7 @@ import torch
 from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
 from mvp_nerfstudio.network.config import NetworkConfig
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.scene.refinement import COARSE_ABOVE
+from mvp_nerfstudio.scene.refinement import LARGE_ABOVE
 
 LIMITS = {
     "num_views": (2, 1024),
@@ -56,11 +56,11 @@ def default_settings(device: torch.device, network: NetworkConfig, frames: int, 
     if device.type == "cuda" and not network.stereo_hint:
         views, inputs, budget, sh_degree, steps = 64, 960, 600_000, 2, 1400
     elif device.type == "cuda":
-        views, inputs, budget, sh_degree, steps = 64, 640, 400_000 if long_side > COARSE_ABOVE else 300_000, 2, 2000
+        views, inputs, budget, sh_degree, steps = 64, 640, 400_000 if long_side > LARGE_ABOVE else 300_000, 2, 2000
         budget = budget if frames >= MANY_FRAMES else budget // 2
     elif not network.stereo_hint:
         views, inputs, budget, sh_degree, steps = 16, 960, 500_000, 1, 400
-    elif long_side <= COARSE_ABOVE:
+    elif long_side <= LARGE_ABOVE:
         views, inputs, budget, sh_degree, steps = 48, 480, 150_000, 2, 1600
     else:
         views, inputs, budget, sh_degree, steps = 48, 480, 200_000 if frames >= MANY_FRAMES else 150_000, 2, 2200
