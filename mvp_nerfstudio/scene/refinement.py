@@ -38,7 +38,7 @@ OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 1.25, 12
 TIDY_EVERY = 8
 # Past this many passes over the frames, more steps are smaller ones: going further would only overfit.
 MAX_PASSES = 60
-# For a first share of the steps photos are halved, but not to under COARSE_SIDE pixels. Large ones take the longer share.
+# Photos are halved, but not to under COARSE_SIDE pixels, for a first share of the steps: a longer one if large.
 COARSE_SIDE, LARGE_ABOVE, COARSE_SHARES = 320, 600, (0.5, 0.65)
 # In a large photo SSIM weighs less: it sharpens fine texture even where the frames do not agree on its place.
 LOSS, FINE_LOSS = (0.4, 6.0, 0.2), (0.4, 6.0, 0.04)

@@ -1,7 +1,8 @@
 """Front-to-back alpha blending, a 4x4 block of pixels to a vector, by the rules of gsplat's classic mode.
 
 An image has five planes: red, green, blue, depth (all weighted by alpha) and accumulation. Sets of a tile's 64 blocks
-are bit masks. A pixel that has become opaque keeps its transmittance, negated.
+are bit masks. A pixel that has become opaque keeps its transmittance, negated. An ellipse's blocks are gone through in
+several short loops, since one long one would not fit AVX2's registers.
 """
 
 from typing import Any
@@ -85,6 +86,12 @@ def _place_in_tile(y: int, x: int) -> tuple[int, int]:
 
 
 @inline
+def _prefetch_ellipse(ellipses: Any, row: int) -> None:
+    prefetch(ellipses, row * ELLIPSE)
+    prefetch(ellipses, row * ELLIPSE + ELLIPSE - 1)
+
+
+@inline
 def _ellipse(ellipses: Any, row: int, left: int, top: int) -> tuple[Any, Any]:
     """An ellipse's shape about the tile's corner, and the values that it carries."""
     at = np.uint64(row)
@@ -115,22 +122,35 @@ def _reached(shape: Any) -> int:
 
 
 @inline
-def _cover(shape: Any, pixel_x: Lanes, pixel_y: Lanes, clear: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """The offsets, alpha and blending weight of an ellipse on a block, and the transmittance behind it."""
-    x, y, xx, xy, yy, peak = shape
-    dx, dy = pixel_x - x, pixel_y - y
-    power = peak + dx * (xx * dx + xy * dy) + yy * dy * dy
-    alpha = where(power > LOG2_MIN_ALPHA, minimum(exp2(power), MAX_ALPHA), 0)
+def _offsets(shape: Any, centres: Any, block: int) -> tuple[Lanes, Lanes]:
+    return load(centres, 2 * block * LANES) - shape[0], load(centres, (2 * block + 1) * LANES) - shape[1]
+
+
+@inline
+def _fill_alphas(shape: Any, centres: Any, blocks: int, alphas: Any) -> None:
+    xx, xy, yy, peak = shape[2:]
+    while blocks:
+        block = lowest_bit(blocks)
+        blocks &= blocks - 1
+        dx, dy = _offsets(shape, centres, block)
+        power = peak + dx * (xx * dx + xy * dy) + yy * dy * dy
+        store(alphas, block * LANES, where(power > LOG2_MIN_ALPHA, minimum(exp2(power), MAX_ALPHA), 0))
+
+
+@inline
+def _cover(alpha: Lanes, clear: Lanes) -> tuple[Lanes, Lanes]:
+    """An ellipse's blending weight on a block, and the transmittance behind it."""
     weight = alpha * clear
     behind = clear - weight
     still_open = behind > MIN_TRANSMITTANCE
-    return dx, dy, alpha, where(still_open, weight, 0), where(still_open, behind, 0 - absolute(clear))
+    return where(still_open, weight, 0), where(still_open, behind, 0 - absolute(clear))
 
 
 @kernel
 def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, hidden: Any, touched: Any, image: Any) -> None:
     height, width = image.shape[1:]
     columns, centres, state = -(-width // TILE), _pixel_centres(), _tile_state(PLANES)
+    alphas = _tile_state(1)
     spare, counts = np.empty((np.max(starts[1:] - starts[:-1]), 4), np.int32), np.empty((4, 256), np.int32)
     while True:
         tile = next_ticket(tickets)
@@ -142,8 +162,7 @@ def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, hidden:
             for plane in range(PLANES):
                 store(state, (block * PLANES + plane) * LANES, plane == 4)
         for entry in range(starts[tile], end):
-            prefetch(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN] * ELLIPSE)
-            prefetch(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN] * ELLIPSE + ELLIPSE - 1)
+            _prefetch_ellipse(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN])
             box = entries[entry, BOX]
             touched[entry] = blocks = SPREAD[box >> 8 & 255] * (box & 255)
             if count_bits(blocks) >= MANY_BLOCKS:
@@ -152,12 +171,12 @@ def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, hidden:
         for entry in range(starts[tile], end):
             touched[entry] = blocks = touched[entry] & open_blocks
             shape, values = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
+            _fill_alphas(shape, centres, blocks, alphas)
             while blocks:
                 block = lowest_bit(blocks)
                 blocks &= blocks - 1
                 at = block * PLANES * LANES
-                pixel_x, pixel_y = load(centres, 2 * block * LANES), load(centres, (2 * block + 1) * LANES)
-                weight, clear = _cover(shape, pixel_x, pixel_y, load(state, at + 4 * LANES))[3:]
+                weight, clear = _cover(load(alphas, block * LANES), load(state, at + 4 * LANES))
                 for plane, value in enumerate(values):
                     store(state, at + plane * LANES, load(state, at + plane * LANES) + weight * value)
                 store(state, at + 4 * LANES, clear)
@@ -190,6 +209,19 @@ def blend(
         _blend_tiles(tickets, ellipses, starts, entries, np.float32(hidden), touched, image)
 
 
+@inline
+def _moments(shape: Any, centres: Any, blocks: int, d_log_alphas: Any) -> tuple[Lanes, ...]:
+    m0 = mx = my = mxx = mxy = myy = full(0)
+    while blocks:
+        block = lowest_bit(blocks)
+        blocks &= blocks - 1
+        (dx, dy), value = _offsets(shape, centres, block), load(d_log_alphas, block * LANES)
+        by_x, by_y = value * dx, value * dy
+        m0, mx, my = m0 + value, mx + by_x, my + by_y
+        mxx, mxy, myy = mxx + by_x * dx, mxy + by_x * dy, myy + by_y * dy
+    return mx, my, mxx, mxy, myy, m0
+
+
 @kernel
 def _blend_tiles_backward(
     tickets: Any, ellipses: Any, starts: Any, entries: Any, touched: Any, image: Any, d_image: Any, moments: Any
@@ -197,6 +229,7 @@ def _blend_tiles_backward(
     height, width = image.shape[1:]
     # A pixel holds its five gradients, its transmittance, and what the loss still owes to the ellipses behind.
     columns, centres, state = -(-width // TILE), _pixel_centres(), _tile_state(PLANES + 2)
+    alphas, d_log_alphas = _tile_state(1), _tile_state(1)
     while True:
         tile = next_ticket(tickets)
         if tile >= len(starts) - 1:
@@ -213,21 +246,21 @@ def _blend_tiles_backward(
                 state[block, 5, lane], state[block, 6, lane] = 1, total
         for entry in range(starts[tile], end):
             ahead = min(entry + LOOK_AHEAD, end - 1)
-            prefetch(ellipses, entries[ahead, GAUSSIAN] * ELLIPSE)
-            prefetch(ellipses, entries[ahead, GAUSSIAN] * ELLIPSE + ELLIPSE - 1)
+            _prefetch_ellipse(ellipses, entries[ahead, GAUSSIAN])
             prefetch(moments, entries[ahead, SLOT] * LANES)
             blocks = touched[entry]
             if not blocks:
                 store(moments, entries[entry, SLOT] * LANES, 0)
                 continue
             shape, (red, green, blue, depth) = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
-            m0 = mx = my = mxx = mxy = myy = d_red = d_green = d_blue = d_depth = full(0)
+            d_red = d_green = d_blue = d_depth = full(0)
+            _fill_alphas(shape, centres, blocks, alphas)
             while blocks:
                 block = lowest_bit(blocks)
                 blocks &= blocks - 1
                 at = block * (PLANES + 2) * LANES
-                pixel_x, pixel_y = load(centres, 2 * block * LANES), load(centres, (2 * block + 1) * LANES)
-                dx, dy, alpha, weight, clear = _cover(shape, pixel_x, pixel_y, load(state, at + 5 * LANES))
+                alpha = load(alphas, block * LANES)
+                weight, clear = _cover(alpha, load(state, at + 5 * LANES))
                 r, g, b, z = (
                     load(state, at),
                     load(state, at + LANES),
@@ -239,16 +272,11 @@ def _blend_tiles_backward(
                 store(state, at + 5 * LANES, clear)
                 store(state, at + 6 * LANES, owed)
                 d_log_alpha = where((weight > 0) & (alpha < MAX_ALPHA), share - owed * alpha / (1 - alpha), 0)
-                by_x, by_y = d_log_alpha * dx, d_log_alpha * dy
-                m0, mx, my = m0 + d_log_alpha, mx + by_x, my + by_y
-                mxx, mxy, myy = mxx + by_x * dx, mxy + by_x * dy, myy + by_y * dy
+                store(d_log_alphas, block * LANES, d_log_alpha)
                 d_red, d_green = d_red + weight * r, d_green + weight * g
                 d_blue, d_depth = d_blue + weight * b, d_depth + weight * z
-            store(
-                moments,
-                entries[entry, SLOT] * LANES,
-                sums((mx, my, mxx, mxy, myy, m0, d_red, d_green, d_blue, d_depth)),
-            )
+            by_shape = _moments(shape, centres, touched[entry], d_log_alphas)
+            store(moments, entries[entry, SLOT] * LANES, sums((*by_shape, d_red, d_green, d_blue, d_depth)))
 
 
 @threaded

@@ -222,7 +222,7 @@ prefetch = operation(types.void, "ai", emit_prefetch)
 next_ticket = operation(types.int64, "a", lambda b, data: b.atomic_rmw("add", data, I64(1), "monotonic"))
 lowest_bit = operation(types.int64, "i", lambda b, x: b.cttz(x, ir.IntType(1)(1)))
 count_bits = operation(types.int64, "i", lambda b, x: b.ctpop(x))
-# bit_runs(x): an int64 whose byte i has the bits from x[i] up to, but without, x[8 + i]. Both are rounded down, in 0..8.
+# bit_runs(x): an int64 whose byte i has the bits of range(int(x[i]), int(x[8 + i])), for x from 0 to 8.
 bit_runs = operation(types.int64, "v", _bit_runs)
 
 _low_bits_to_exponent = operation(vector, "v", _shift_left)
