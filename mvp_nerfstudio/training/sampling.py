@@ -1,7 +1,8 @@
 """View sets to learn from. Each depends on the seed and its number alone, so a run can resume or be shared out."""
 
 import signal
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -118,6 +119,26 @@ def _framed(
     return ViewSet(torch.stack(images), stack(cameras)), None if masks.all() else masks, depth if depth.any() else None
 
 
+def _example(
+    recipe: Recipe, capture: Capture, given: list[int], target_capture: Capture, wanted: list[int], zoom: float
+) -> Example:
+    first = capture.cameras[given[0]]
+    height, width = sorted(recipe.image_size, reverse=first.height > first.width)
+    inputs, _, depth = _framed(capture, given, height, width, zoom)
+    targets, counted, _ = _framed(target_capture, wanted, height, width, zoom)
+    return Example.of(inputs, targets, counted, depth)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Parsers and decoders raise all kinds of errors, and none says which scene of thousands."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, MVPError) else f"{type(error).__name__}: {error}"
+        raise MVPError(f"The scene {path} cannot be used. {cause}") from error
+
+
 class Captures:
     """Captures that are opened as they come up, each once an epoch. `opener` gives training and held-out frames."""
 
@@ -139,41 +160,26 @@ class Captures:
             raise MVPError("It has fewer than two training photos.")
         return self._last[path]
 
-    def _example(
-        self, recipe: Recipe, path: Path, random: Random, counts: tuple[int, int], held_out: bool
-    ) -> Example | None:
-        try:
-            capture, spare = self._open(path)
-            given, wanted = choose_frames(recipe, random, len(capture), *counts)
-            if held_out:
-                if spare is None:
-                    return None
-                wanted = sorted(random.sample(range(len(spare)), min(len(spare), HELD_OUT_TARGETS)))
-            first, zoom = capture.cameras[given[0]], random.uniform(recipe.min_zoom, 1)
-            height, width = sorted(recipe.image_size, reverse=first.height > first.width)
-            inputs, _, depth = _framed(capture, given, height, width, zoom)
-            targets, counted, _ = _framed(spare if held_out and spare else capture, wanted, height, width, zoom)
-            return Example.of(inputs, targets, counted, depth)
-        except Exception as error:  # Parsers and decoders raise all kinds, and none says which scene of thousands.
-            cause = error if isinstance(error, MVPError) else f"{type(error).__name__}: {error}"
-            raise MVPError(f"The scene {path} cannot be used. {cause}") from error
-
     def sample(self, recipe: Recipe, seed: int, number: int) -> Example:
         epoch, place = divmod(number, len(self.paths))
         order = torch.randperm(len(self.paths), generator=generator(Random(f"{seed} {epoch}")))
-        random, counts = Random(f"frames {seed} {number}"), _counts(recipe, seed, number)
-        example = self._example(recipe, self.paths[order[place]], random, counts, held_out=False)
-        assert example is not None
-        return example
+        random, path = Random(f"frames {seed} {number}"), self.paths[order[place]]
+        with _naming(path):
+            capture = self._open(path)[0]
+            given, wanted = choose_frames(recipe, random, len(capture), *_counts(recipe, seed, number))
+            return _example(recipe, capture, given, capture, wanted, random.uniform(recipe.min_zoom, 1))
 
     def held_out(self, recipe: Recipe) -> list[Example]:
         """The held-out frames of the first few captures, from inputs spread evenly over the rest."""
-        plain = replace(recipe, window=(0, 0), even_inputs=True, reversal=0, min_zoom=1)
-        examples = (
-            self._example(plain, path, Random(0), (recipe.input_views[0], 1), held_out=True)
-            for path in self.paths[:HELD_OUT_SCENES]
-        )
-        return [example for example in examples if example is not None]
+        plain, found = replace(recipe, window=(0, 0), even_inputs=True, reversal=0), []
+        for path in self.paths[:HELD_OUT_SCENES]:
+            with _naming(path):
+                (capture, spare), random = self._open(path), Random(0)
+                if spare is not None:
+                    given = choose_frames(plain, random, len(capture), recipe.input_views[0], 1)[0]
+                    wanted = sorted(random.sample(range(len(spare)), min(len(spare), HELD_OUT_TARGETS)))
+                    found.append(_example(recipe, capture, given, spare, wanted, zoom=1))
+        return found
 
 
 @dataclass
