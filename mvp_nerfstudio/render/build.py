@@ -16,8 +16,8 @@ import torch
 
 from mvp_nerfstudio.report import progress
 
-# A compiler has been seen to take 1.6 GB.
-BYTES_PER_JOB = 3 * 2**30
+# A compiler has been seen to take 3.3 GiB.
+BYTES_PER_JOB = 4 * 2**30
 
 
 def _find_compiler() -> None:
