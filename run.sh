@@ -59,7 +59,7 @@ fi
 
 case $task in
   setup) echo "Ready. Run: source .venv/bin/activate" ;;
-  test) pytest "$@" ;;
+  test) pytest --numprocesses 2 --dist loadfile "$@" ;;
   demo)
     [[ -f demo/scene/transforms.json ]] || { rm -rf demo/scene && ns-mvp scene demo/scene; }
     stamp=$(date +%Y-%m-%d_%H%M%S)

@@ -7,8 +7,8 @@ import tyro
 
 from benchmarks.measuring import clock, once, product_rate, repeated, row
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.network.model import MVPNetwork, default_device
 from mvp_nerfstudio.network.ops import has_bfloat16
+from mvp_nerfstudio.predictors import MVPNetwork, default_device
 from mvp_nerfstudio.report import quiet
 from mvp_nerfstudio.training.procedural import orbit
 
@@ -24,10 +24,10 @@ def inputs(views: int, device: torch.device, height: int = 544, width: int = 960
 @torch.no_grad()
 def by_stage(network: MVPNetwork, given: tuple[torch.Tensor, ...]) -> None:
     parts = {
-        "stage 1": network.stage1,
-        "stage 2": network.stage2,
-        "stage 3": network.stage3,
-        "aggregation": network.dpt_head,
+        "stage 1": network.predictor.pyramid.stage1,
+        "stage 2": network.predictor.pyramid.stage2,
+        "stage 3": network.predictor.pyramid.stage3,
+        "aggregation": network.predictor.pyramid.aggregation,
     }
     seconds, hooks = defaultdict(float), []
     for name, part in parts.items():

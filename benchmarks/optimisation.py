@@ -17,12 +17,13 @@ import tyro
 from benchmarks.measuring import clock
 from benchmarks.scoring import Split
 from mvp_nerfstudio import MVPNetwork, reconstruct
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.harmonics import color_to_dc
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import quiet
-from mvp_nerfstudio.scene.metrics import psnr, ssim
+from mvp_nerfstudio.splat.ssim import ssim
 
 RATES = {"means": 1.6e-4, "quats": 1e-3, "scales": 5e-3, "opacities": 0.05, "dc": 2.5e-3, "rest": 2.5e-3 / 20}
 STEPS, SCORE_EVERY = 30_000, 100

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import torch
 
+from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.network.model import default_device
+from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import NEAR_PLANE, drawing_device, render
-from mvp_nerfstudio.scene.capture import Capture, Photo
-from mvp_nerfstudio.scene.refinement import Refinement
+from mvp_nerfstudio.splat.refinement import Refinement
 
 
 def cloud(count: int, camera: Cameras) -> Splat:

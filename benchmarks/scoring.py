@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+from mvp_nerfstudio.capture.frames import Capture, Photo
+from mvp_nerfstudio.capture.lenses import Lens
+from mvp_nerfstudio.capture.photos import read_photo
+from mvp_nerfstudio.evaluation.lpips import lpips
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.scene.capture import Capture, Photo
-from mvp_nerfstudio.scene.formats.ply import write_ply
-from mvp_nerfstudio.scene.lenses import Lens
-from mvp_nerfstudio.scene.lpips import lpips
-from mvp_nerfstudio.scene.metrics import ssim
-from mvp_nerfstudio.scene.photos import read_photo
+from mvp_nerfstudio.splat.formats.ply import write_ply
+from mvp_nerfstudio.splat.ssim import ssim
 
 LONG_SIDE, HOLD_OUT_EVERY = 480, 8
 CPU = torch.device("cpu")

@@ -10,19 +10,15 @@ from PIL import Image
 
 from benchmarks.measuring import once, repeated
 from mvp_nerfstudio import MVPNetwork, reconstruct
+from mvp_nerfstudio.capture.frames import Capture, Photo
+from mvp_nerfstudio.capture.photos import read_photo
 from mvp_nerfstudio.geometry.cameras import canonical_frame
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.network import stereo
-from mvp_nerfstudio.network.model import default_device
+from mvp_nerfstudio.pipeline import Job
+from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import drawing_device, render
 from mvp_nerfstudio.report import quiet
-from mvp_nerfstudio.scene.capture import Capture, Photo
-from mvp_nerfstudio.scene.formats.ply import write_ply
-from mvp_nerfstudio.scene.photos import read_photo
-from mvp_nerfstudio.scene.reconstruction import Compactor
-from mvp_nerfstudio.scene.refinement import Refinement
-from mvp_nerfstudio.scene.selection import choose_views
-from mvp_nerfstudio.scene.settings import default_settings
+from mvp_nerfstudio.splat.formats.ply import write_ply
 from mvp_nerfstudio.training.procedural import Scene, orbit
 
 Size = Literal["small", "large"]
@@ -47,24 +43,17 @@ def _stages(views: ViewSet, network: MVPNetwork, folder: Path) -> None:
         lambda index: read_photo(folder / f"{index}.jpg", None, cameras.height, cameras.width, (0, 0, 0)),
         device,
     )
-    settings = default_settings(device, network.config, len(capture), capture.long_side)
     with once("  loading JPEG photos", device):
         capture.read_ahead(range(len(capture)))
-    inputs = choose_views(capture.poses, settings.num_views, network.config.group_size)
-    given = capture.view_set(inputs, settings.input_resolution)
-    with once(f"  stereo hint, {len(inputs)} views", device):
-        stereo.estimate(given)
-    with once("  the hint again, and the network", device):
-        prediction = network.encode(given)
+    job = Job.plan(capture, network)
+    with once(f"  the stereo hint and the network, {len(job.inputs)} views", device):
+        prediction = job.predict()[0]
         stream = list(prediction)
-    with once(f"  compaction to {settings.max_gaussians:,} Gaussians", device):
-        compactor = Compactor(capture, inputs, settings)
-        splat = compactor.compact(stream, given.cameras, prediction.background)
+    with once("  compaction", device):
+        splat = job.compact(stream, prediction.cameras, prediction.background)
     del stream, prediction
-    refinement = Refinement(splat, capture, 10**6, compactor.near)
-    repeated(f"  one of {settings.steps:,} refinement steps, early", refinement.step, device)
-    refinement.done = 9 * 10**5
-    repeated("  the same, late", refinement.step, device)
+    with once(f"  {job.settings.steps:,} refinement steps", device):
+        splat = job.refined(splat)
     repeated("  a viewer frame of 512x288", lambda: render(splat, cameras[0].resized(288, 512)).over(0.0).cpu(), device)
     with once("  writing a checkpoint", device):
         torch.save(splat.drawable().to("cpu").tensors(), folder / "splat.ckpt")

@@ -9,51 +9,36 @@ import torch
 import tyro
 from scipy.spatial import KDTree
 
-from benchmarks.scoring import LONG_SIDE, Split, ssim_and_lpips
+from benchmarks.scoring import Split, ssim_and_lpips
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.harmonics import color_to_dc
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.pipeline import Job
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import quiet
-from mvp_nerfstudio.scene import reconstruction
-from mvp_nerfstudio.scene.backdrop import add_backdrop
-from mvp_nerfstudio.scene.refinement import Refinement
-from mvp_nerfstudio.scene.selection import choose_views, cover
-from mvp_nerfstudio.scene.settings import Settings, default_settings
 
 Start = Literal["sparse", "zero", "trained", "frame"]
 
 
-def defaults(split: Split) -> Settings:
-    return default_settings(torch.device("cpu"), PRESETS["packaged"], len(split.capture), LONG_SIDE)
-
-
-def _from_points(split: Split, settings: Settings) -> Splat:
+def _from_points(split: Split, job: Job) -> Splat:
     """A round Gaussian at each sparse point, as wide as its three neighbours are far, before our backdrop."""
-    capture, ones = split.capture, torch.ones(len(split.points), 4)
+    ones = torch.ones(len(split.points), 4)
     gaps = torch.from_numpy(KDTree(split.points).query(split.points, 4)[0][:, 1:]).float().mean(1, keepdim=True)
     sizes, rest = gaps.clamp_min(1e-6).log().repeat(1, 3), torch.zeros(len(ones), 0, 3)
     splat = Splat(split.points, ones, sizes, 0 * ones[:, 0], color_to_dc(split.colors), rest)
-    chosen = cover(capture.poses, reconstruction.BACKDROP_FRAMES)
-    frames = [capture.frame(index, reconstruction.BACKDROP_RESOLUTION) for index in chosen]
-    splat = add_backdrop(splat, frames, len(splat) + settings.max_gaussians, reconstruction.near_plane(capture.poses))
-    return splat.with_sh_degree(settings.sh_degree)
+    return job.backed(splat, len(splat) + job.settings.max_gaussians)
 
 
 @quiet()
 @torch.no_grad()
-def feed_forward(split: Split, start: Start, settings: Settings) -> Splat:
-    if start == "sparse":
-        return _from_points(split, settings)
+def feed_forward(split: Split, start: Start, **choices: int) -> tuple[Job, Splat]:
     network = (
         MVPNetwork(PRESETS["packaged"]) if start == "zero" else MVPNetwork.from_pretrained("packaged", device="cpu")
     )
     if start == "frame":
         network = MVPNetwork.of(replace(network.config, scopes=("frame",) * 3), network.state_dict())
-    inputs = choose_views(split.capture.poses, settings.num_views, network.config.group_size)
-    views = split.capture.view_set(inputs, settings.input_resolution)
-    compactor = reconstruction.Compactor(split.capture, inputs, settings)
-    return compactor.compact(network.encode(views), views.cameras, network.background(views))
+    job = Job.plan(split.capture, network, **choices)
+    return job, _from_points(split, job) if start == "sparse" else job.feed_forward()
 
 
 def main(
@@ -76,18 +61,14 @@ def main(
     """
     for capture in captures:
         split = Split(capture, scorer, work)
-        settings, near = defaults(split), reconstruction.near_plane(split.capture.poses)
         for start in starts:
             began = time.perf_counter()
-            first = feed_forward(split, start, settings)
-            first_seconds = time.perf_counter() - began
+            job, first = feed_forward(split, start)
+            first_seconds, settings = time.perf_counter() - began, job.settings
             for multiple in multiples:
-                began, splat = time.perf_counter(), first
-                if multiple:
-                    refinement = Refinement(first, split.capture, multiple * settings.steps, near)
-                    for _ in range(refinement.steps):
-                        refinement.step()
-                    splat = refinement.splat
+                began, job.settings = time.perf_counter(), settings.overridden(steps=multiple * settings.steps)
+                with quiet():
+                    splat = job.refined(first)
                 seconds = first_seconds + time.perf_counter() - began
                 psnr, pictures = split.score(splat, f"{start}-{multiple}")
                 scores = "{:.2f} dB, SSIM {:.3f}, LPIPS {:.3f}".format(psnr, *ssim_and_lpips(pictures))

@@ -7,7 +7,7 @@ import tyro
 
 from benchmarks.measuring import row
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.network.model import default_device
+from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.training.loop import Training
 from mvp_nerfstudio.training.recipes import RECIPES, RecipeName
 from mvp_nerfstudio.training.sampling import Procedural

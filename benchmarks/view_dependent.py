@@ -7,17 +7,14 @@ import torch
 import tyro
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.network.head import BACKGROUND
-from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.plugin.scenes import Opener
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import quiet
-from mvp_nerfstudio.scene.metrics import psnr
-from mvp_nerfstudio.scene.reconstruction import Compactor
-from mvp_nerfstudio.scene.refinement import Refinement
-from mvp_nerfstudio.scene.selection import choose_views
-from mvp_nerfstudio.scene.settings import default_settings
 
 
 @quiet()
@@ -27,25 +24,21 @@ def main(capture: Path, weights: Path, /, *, long_side: int = 480) -> None:
     parser = NerfstudioDataParserConfig(eval_mode="interval", eval_interval=8, downscale_factor=1)
     frames, held_out = Opener(parser, long_side)(capture)
     network = MVPNetwork.from_pretrained(weights, device="cpu")
-    settings = default_settings(frames.device, network.config, len(frames), long_side)
-    inputs = choose_views(frames.poses, settings.num_views, network.config.group_size)
-    views, compactor = frames.view_set(inputs, settings.input_resolution), Compactor(frames, inputs, settings)
+    job = Job.plan(frames, network)
 
     def report(name: str, gaussians: Splat | Gaussians, background: float) -> None:
-        for side in (settings.input_resolution, long_side):
+        for side in (job.settings.input_resolution, long_side):
             pairs = (held_out.frame(index, side) for index in range(len(held_out)))
             scores = (
-                psnr(render(gaussians, camera, compactor.near).over(background), photo.image) for camera, photo in pairs
+                psnr(render(gaussians, camera, job.near).over(background), photo.image) for camera, photo in pairs
             )
             print(f"{name}, {len(gaussians):,} Gaussians, at {side} px: {fmean(scores):.2f} dB", flush=True)
 
-    report("raw", network(views), BACKGROUND)
-    splat = compactor.compact(network.encode(views), views.cameras)
+    prediction = job.predict()[0]
+    report("raw", prediction.whole(), BACKGROUND)
+    splat = job.compact(prediction, prediction.cameras)
     report("compacted", splat, 0.0)
-    refinement = Refinement(splat, frames, settings.steps, compactor.near)
-    for _ in range(settings.steps):
-        refinement.step()
-    report(f"after {settings.steps} steps", refinement.splat, 0.0)
+    report(f"after {job.settings.steps} steps", job.refined(splat), 0.0)
 
 
 if __name__ == "__main__":

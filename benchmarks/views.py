@@ -5,7 +5,7 @@ from pathlib import Path
 import tyro
 
 from benchmarks.scoring import Split
-from benchmarks.starts import defaults, feed_forward
+from benchmarks.starts import feed_forward
 
 
 def main(captures: list[Path], /, *, scorer: Path, work: Path, counts: tuple[int, ...] = (8, 16, 32, 64)) -> None:
@@ -13,7 +13,7 @@ def main(captures: list[Path], /, *, scorer: Path, work: Path, counts: tuple[int
     for capture in captures:
         split = Split(capture, scorer, work)
         for count in counts:
-            splat = feed_forward(split, "trained", defaults(split).overridden(num_views=count))
+            splat = feed_forward(split, "trained", num_views=count)[1]
             psnr = split.score(splat, f"{count}-views")[0]
             print(f"{capture.name}, {min(count, len(split.capture))} views: {psnr:.2f} dB", flush=True)
 

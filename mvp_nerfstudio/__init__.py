@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mvp_nerfstudio.network.model import MVPNetwork
-    from mvp_nerfstudio.scene.reconstruction import reconstruct
+    from mvp_nerfstudio.predictors import MVPNetwork
+    from mvp_nerfstudio.reconstruction import reconstruct
 
 __all__ = ["MVPNetwork", "reconstruct"]
 
-_HOMES = {"MVPNetwork": "network.model", "reconstruct": "scene.reconstruction"}
+_HOMES = {"MVPNetwork": "predictors", "reconstruct": "reconstruction"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,11 +6,11 @@ from typing import Literal
 import torch
 import tyro
 
-from mvp_nerfstudio.network.model import MVPNetwork, default_device
+from mvp_nerfstudio.predictors import MVPNetwork, default_device
+from mvp_nerfstudio.reconstruction import reconstruct
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.render.build import load_gsplat
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, quiet
-from mvp_nerfstudio.scene.reconstruction import reconstruct
 from mvp_nerfstudio.training.procedural import Kind, Scene, orbit
 from mvp_nerfstudio.training.procedural.capture import write_capture
 
@@ -76,7 +76,7 @@ def evaluate(
         inputs: The authors' list of input frames, from their repository. None clusters the cameras.
         output: A JSON file for each scene's scores.
     """
-    from mvp_nerfstudio.plugin.protocol import evaluate
+    from mvp_nerfstudio.evaluation.protocol import evaluate
 
     evaluate(data, views, weights, size, inputs, output)
 

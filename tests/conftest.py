@@ -5,9 +5,25 @@ from importlib.util import find_spec
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Nor do they find what this machine has downloaded before.
 os.environ["HF_HUB_CACHE"] = os.devnull
+# Workers share the cores.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
 from hypothesis import settings
+from jaxtyping import install_import_hook
+
+# Tensor shapes are checked at run time in these modules. Numba and Triton cannot compile a function that is checked.
+CHECKED = {
+    "geometry": "cameras gaussians rotations",
+    "network": "aggregation attention embedding head paper positions prediction pyramid stages",
+    "network.ops": "cpu cuda plain winograd",
+    "stereo": "corrector depth evidence predictor sweep",
+}
+install_import_hook(
+    [f"mvp_nerfstudio.{package}.{name}" for package, names in CHECKED.items() for name in names.split()],
+    "beartype.beartype",
+)
 
 from mvp_nerfstudio import cli
 from mvp_nerfstudio.network.config import PRESETS
@@ -18,6 +34,15 @@ collect_ignore = [] if find_spec("nerfstudio") else ["plugin", "test_packaging.p
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+QUICK = ("geometry/", "capture/", "render/", "stereo/", "evaluation/", "plugin/test_captures")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK):
+            item.add_marker("quick")
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import torch
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.rotations import Similarity, quat_to_matrix
-from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.predictors import MVPNetwork
 
 GOLDEN = Path(__file__).parent / "network" / "golden"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

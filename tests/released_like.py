@@ -8,13 +8,13 @@ are the white background showing through.
 import torch
 import torch.nn.functional as F
 
+from mvp_nerfstudio.capture.frames import Capture, Photo
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.cameras import canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.render import render
-from mvp_nerfstudio.scene.capture import Capture, Photo
-from mvp_nerfstudio.scene.metrics import psnr
 from mvp_nerfstudio.training.procedural import Scene, orbit
 
 BLUE = torch.tensor([0.45, 0.65, 0.95])

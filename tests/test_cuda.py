@@ -8,11 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mvp_nerfstudio import MVPNetwork, reconstruct
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network import ops
 from mvp_nerfstudio.network.config import PRESETS
 from mvp_nerfstudio.render import render
-from mvp_nerfstudio.scene.metrics import psnr
 from mvp_nerfstudio.training.loop import Training
 from mvp_nerfstudio.training.procedural import Scene, orbit
 from mvp_nerfstudio.training.start import fresh_network

@@ -29,4 +29,4 @@ def test_a_wheel_runs_the_main_job_outside_the_checkout(capture_dir, tmp_path):
     subprocess.run(train, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site), "NUMBA_CACHE_DIR": ""}, check=True)
     assert list(tmp_path.glob("outputs/*/mvp/*/nerfstudio_models/step-000000005.ckpt"))
     # The installed copy's kernels are the ones that ran, and they are cached for the next run.
-    assert list(site.glob("mvp_nerfstudio/kernels/cpu/__pycache__/*.nbi"))
+    assert list(site.glob("mvp_nerfstudio/render/kernels/__pycache__/*.nbi"))

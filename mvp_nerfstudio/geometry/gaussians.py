@@ -42,7 +42,7 @@ class Rows:
     def to(self: Self, device: torch.device | str) -> Self:
         return self.map(lambda tensor: tensor.to(device))
 
-    def fill(self: Self, other: Self) -> Self:
+    def copy_(self: Self, other: Self) -> Self:
         for own, given in zip(self.tensors().values(), other.tensors().values(), strict=True):
             own.copy_(given)
         return self

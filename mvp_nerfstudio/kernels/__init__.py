@@ -1,1 +1,1 @@
-"""Kernels, imported on first use. A test holds each to the plain torch formula that it equals."""
+"""What all kernels share: a vector type, launching, matrix products and the cache."""

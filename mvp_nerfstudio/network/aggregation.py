@@ -17,45 +17,49 @@ class ResidualUnit(nn.Module):
 
     def forward(self, x: Map, ops: Ops, **after: Any) -> Map:
         """`x` has passed the unit's first ReLU, and the skip carries that: the released weights were trained so."""
-        return ops.convolve(ops.convolve(x, self.conv1, relu=True), self.conv2, plus=x, **after)
+        hidden = ops.convolve(x, self.conv1, relu=True)
+        return ops.convolve(hidden, self.conv2, plus=x, **after)
 
 
-class Fusion(nn.Module):
-    def __init__(self, width: int, *, coarsest: bool) -> None:
+class Level(nn.Module):
+    """Fuses one stage's map with the result of the coarser levels."""
+
+    def __init__(self, width: int, fused: int, *, coarsest: bool) -> None:
         super().__init__()
-        self.out_conv = nn.Conv2d(width, width, 1)
+        self.norm = nn.LayerNorm(width)
+        self.project = nn.Conv2d(width, fused, 3, padding=1, bias=False)
         if not coarsest:
-            self.resConfUnit1 = ResidualUnit(width)
-        self.resConfUnit2 = ResidualUnit(width)
+            self.join = ResidualUnit(fused)
+        self.refine = ResidualUnit(fused)
+        self.out = nn.Conv2d(fused, fused, 1)
 
-    def forward(self, x: Map, coarser: Map | None, ops: Ops) -> Map:
+    def forward(self, stage: Map, position: Map, coarser: Map | None, ops: Ops) -> Map:
+        x = ops.norm(stage, self.norm, plus=position)
+        x = ops.convolve(x, self.project, relu=True)
         if coarser is not None:
-            x = self.resConfUnit1(x, ops, coarser=coarser, relu=True)
-        # The next level upsamples this. That equals out_conv(up(x)): a 1x1 convolution commutes with interpolation.
-        return ops.linear(self.resConfUnit2(x, ops), self.out_conv.weight, self.out_conv.bias)
+            x = self.join(x, ops, coarser=coarser, relu=True)
+        x = self.refine(x, ops)
+        # The paper upsamples first, and here the next level does: a 1x1 convolution commutes with interpolation.
+        return ops.linear(x, self.out.weight, self.out.bias)
 
 
 class Aggregation(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        fused = config.fusion_width
-        self.scratch = nn.ModuleDict({"output_conv1": nn.Conv2d(fused, fused, 3, padding=1)})
-        for stage, width in enumerate(config.widths, start=1):
-            self.add_module(f"norm{stage}", nn.LayerNorm(width))
-            self.scratch[f"layer{stage}_rn"] = nn.Conv2d(width, fused, 3, padding=1, bias=False)
-            self.scratch[f"refinenet{stage}"] = Fusion(fused, coarsest=stage == 3)
+        (first, second, third), fused = config.widths, config.fusion_width
+        self.level1 = Level(first, fused, coarsest=False)
+        self.level2 = Level(second, fused, coarsest=False)
+        self.level3 = Level(third, fused, coarsest=True)
+        self.out = nn.Conv2d(fused, fused, 3, padding=1)
 
     def positions(self, stages: list[Map]) -> list[Map]:
         """What is added to each stage, and to the result."""
-        widths = [*(stage.shape[3] for stage in stages), len(self.get_parameter("scratch.output_conv1.bias"))]
+        widths = [*(stage.shape[3] for stage in stages), self.out.out_channels]
         grids = zip([*stages, stages[0]], widths, strict=True)
         return [sines(x.shape[1], x.shape[2], width, x.device)[None] for x, width in grids]
 
     def forward(self, stages: list[Map], positions: list[Map], ops: Ops) -> Map:
-        layers: dict[str, Any] = dict(self.named_children()) | dict(self.scratch)
-        x = None
-        for stage in (3, 2, 1):
-            level = ops.norm(stages[stage - 1], layers[f"norm{stage}"], plus=positions[stage - 1])
-            x = layers[f"refinenet{stage}"](ops.convolve(level, layers[f"layer{stage}_rn"], relu=True), x, ops)
-        assert x is not None
-        return ops.convolve(x, layers["output_conv1"], plus=positions[3])
+        x = self.level3(stages[2], positions[2], None, ops)
+        x = self.level2(stages[1], positions[1], x, ops)
+        x = self.level1(stages[0], positions[0], x, ops)
+        return ops.convolve(x, self.out, plus=positions[3])

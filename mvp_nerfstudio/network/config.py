@@ -30,7 +30,7 @@ class NetworkConfig:
     fusion_width: int = 1024
     """Channels of the aggregation."""
     stereo_hint: bool = False
-    """Feed a plane sweep's depth in, and predict corrections to it. Not part of the paper."""
+    """Whether `MVPNetwork` builds the packaged kind of predictor around this pyramid, in place of the paper's."""
     trained_views: int = 128
     """The most input views that the weights were trained on."""
     trained_side: int = 960
@@ -42,8 +42,6 @@ class NetworkConfig:
             raise ValueError(f"widths {self.widths} must be multiples of {HEAD_WIDTH} and of the one before")
         if min(self.group_size, self.patch_size) < 1 or min(self.registers, *self.depths) < 0 or self.fusion_width % 4:
             raise ValueError("sizes must be positive, and fusion_width a multiple of 4")
-        if self.stereo_hint and self.patch_size % 2:
-            raise ValueError("the stereo hint is at half resolution, so patch_size must be even")
 
     @property
     def stride(self) -> int:

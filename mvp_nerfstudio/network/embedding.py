@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 
@@ -25,8 +25,3 @@ def pixel_channels(
 
 def patches(planes: Float[Tensor, "view _channel _height _width"], size: int) -> Float[Tensor, "view token value"]:
     return rearrange(planes, "view channel (row i) (column j) -> view (row column) (i j channel)", i=size, j=size)
-
-
-def tokenizer(channels: int, patch_size: int, width: int) -> nn.ModuleDict:
-    linear, norm = nn.Linear(channels * patch_size**2, width, bias=False), nn.LayerNorm(width, bias=False)
-    return nn.ModuleDict({"1": linear, "2": norm})

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians
@@ -23,10 +23,6 @@ BACKGROUND = 1.0
 
 Outputs = Float[Tensor, "view row column output"]
 Weight = Float[Tensor, "output width"]
-
-
-def decoder(width: int, patch_size: int) -> nn.ModuleList:
-    return nn.ModuleList([nn.LayerNorm(width, bias=False), nn.Linear(width, patch_size**2 * sum(FIELDS), bias=False)])
 
 
 def turned_weight(weight: Weight, to_world: Similarity | None) -> Weight:

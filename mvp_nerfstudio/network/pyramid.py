@@ -1,57 +1,106 @@
-"""The pyramid: stages whose attention widens while their token grids halve."""
+"""The pyramid: three stages whose attention widens while their token grids halve, and their fused features."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from mvp_nerfstudio.geometry.cameras import Cameras
-from mvp_nerfstudio.network.attention import Block, Tokens
-from mvp_nerfstudio.network.config import HEAD_WIDTH, NetworkConfig
+from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.network.aggregation import Aggregation
+from mvp_nerfstudio.network.attention import Tokens
+from mvp_nerfstudio.network.chunks import in_chunks
+from mvp_nerfstudio.network.config import NetworkConfig
+from mvp_nerfstudio.network.embedding import CHANNELS
 from mvp_nerfstudio.network.ops.plain import Map, Ops
-from mvp_nerfstudio.network.positions import prope, rotary
+from mvp_nerfstudio.network.stages import PatchEmbedding, Stage, TokenMerging, run
+from mvp_nerfstudio.report import console, progress
 
 
-def run(part: Callable[..., Tensor], *arguments: Any, checkpointing: bool) -> Tensor:
-    """Call `part`. With `checkpointing`, the backward pass calls it again in place of keeping its activations."""
-    if checkpointing and torch.is_grad_enabled():
-        return checkpoint(part, *arguments, use_reentrant=False)
-    return part(*arguments)
+@dataclass
+class Features:
+    """Each stage's map of every view. Fused maps are far larger, so they are made for a few views at a time."""
+
+    stages: list[Map]
+    aggregation: Aggregation | None
+    checkpointing: bool
+
+    @cached_property
+    def _positions(self) -> list[Map]:
+        return [] if self.aggregation is None else self.aggregation.positions(self.stages)
+
+    def fused(self, views: slice, ops: Ops) -> Map:
+        stages = [stage[views] for stage in self.stages]
+        if self.aggregation is None:
+            return stages[-1]
+        return run(self.aggregation, stages, self._positions, ops, checkpointing=self.checkpointing)
 
 
-class Stage(nn.ModuleList):
-    def __init__(self, config: NetworkConfig, level: int) -> None:
-        super().__init__(Block(config.widths[level]) for _ in range(config.depths[level]))
-        self.config, self.level = config, level
+class Pyramid(nn.Module):
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__()
+        self.config = config
+        # In training, whether the backward pass computes each block again in place of keeping its activations.
+        self.checkpointing = False
+        first, second, third = config.widths
+        self.embedding = PatchEmbedding(CHANNELS, config.patch_size, first)
+        self.registers = nn.Parameter(0.02 * torch.randn(1, 1, config.registers, first))
+        self.stage1, self.stage2, self.stage3 = (Stage(config, level) for level in range(3))
+        self.merge1, self.merge2 = TokenMerging(first, second), TokenMerging(second, third)
+        self.aggregation = Aggregation(config) if config.aggregation else None
+        # The channels of a fused token, and its side in pixels.
+        self.output_size = (config.fusion_width, config.patch_size) if config.aggregation else (third, config.stride)
 
-    def grid(self, cameras: Cameras) -> tuple[int, int]:
-        patch_size = self.config.patch_size * 2**self.level
-        return cameras.height // patch_size, cameras.width // patch_size
+    def padded(self, cameras: Cameras) -> Cameras:
+        """Extended to whole tokens of the last stage."""
+        stride = self.config.stride
+        return cameras.window(0, 0, *(math.ceil(side / stride) * stride for side in (cameras.height, cameras.width)))
 
-    def span(self, views: int) -> int:
-        """How many of `views` consecutive views the odd blocks join."""
-        return {"frame": 1, "group": self.config.group_size, "global": views}[self.config.scopes[self.level]]
+    def _first_stages(self, views: ViewSet, added: Tokens | None, ops: Ops) -> list[Tensor]:
+        """The maps of stages 1 and 2, and the tokens that enter stage 3."""
+        cameras, registers = self.padded(views.cameras), self.config.registers
+        patches = ops.patches(views.images, cameras, self.config.patch_size)
+        with ops.rounding():
+            x = self.embedding(patches, ops)
+            x = x if added is None else x + added
+            x = torch.cat([self.registers[0].expand(len(views), -1, -1), x], dim=1)
+            x = self.stage1(x, cameras, ops, self.checkpointing)
+            first = self.stage1.patch_map(x, cameras, ops)
+            x = self.merge1(x[:, :registers], first, ops)
+            x = self.stage2(x, cameras, ops, self.checkpointing)
+            second = self.stage2.patch_map(x, cameras, ops)
+            x = self.merge2(x[:, :registers], second, ops)
+        return [first, second, x]
 
-    def forward(self, x: Tokens, cameras: Cameras, ops: Ops, checkpointing: bool = False) -> Tokens:
-        """Without gradients, `x` may be overwritten."""
-        grid, registers = self.grid(cameras), self.config.registers
-        within = rotary(grid, registers, HEAD_WIDTH, x.device) if self.level else None
-        across = within if self.config.scopes[self.level] == "frame" else prope(cameras, grid, registers)
-        for index, block in enumerate(self):
-            encoding, span = (across, self.span(len(x))) if index % 2 else (within, 1)
-            x = run(block, x, encoding, span, ops, checkpointing=checkpointing)
-        return x
+    def _first_stages_in_chunks(
+        self, views: ViewSet, ops: Ops, added: Callable[[slice], Tokens | None]
+    ) -> list[Tensor]:
+        def work(chunk: slice) -> list[Tensor]:
+            return self._first_stages(views[chunk].to(ops.device), added(chunk), ops)
 
-    def patch_map(self, x: Tokens, cameras: Cameras, ops: Ops) -> Map:
-        """A copy, at the precision of `ops`."""
-        return x[:, self.config.registers :].to(ops.dtype, copy=True).unflatten(1, self.grid(cameras))
+        count, kept = len(views), list[Tensor]()
+        chunks = in_chunks(work, views.cameras, ops, math.lcm(self.stage1.span(count), self.stage2.span(count)))
+        for chunk, parts in progress(chunks, "Attending to frames and groups", count, lambda done: done[0].stop):
+            if len(parts[0]) == count:
+                kept = parts
+                continue
+            # Joining the chunks at the end would hold every feature twice.
+            kept = kept or [part.new_empty(count, *part.shape[1:]) for part in parts]
+            for whole, part in zip(kept, parts, strict=True):
+                whole[chunk] = part
+        ops.pool.clear()
+        return kept
 
-
-def merge_tokens(
-    registers: Float[Tensor, "view register narrow"], patches: Map, resize: nn.Linear, merge: nn.Conv2d, ops: Ops
-) -> Float[Tensor, "view token wide"]:
-    """Token merging: four patches become one wider token."""
-    return torch.cat([resize(registers), ops.merge(patches, merge).flatten(1, 2)], dim=1).float()
+    def forward(self, views: ViewSet, ops: Ops, added: Callable[[slice], Tokens | None] = lambda _: None) -> Features:
+        """`added` gives tokens to add to the embedding of a run of views."""
+        cameras = self.padded(views.cameras)
+        first, second, x = self._first_stages_in_chunks(views, ops, added)
+        console.print(f"Attending to all {len(views)} views")
+        with ops.rounding():
+            x = self.stage3(x, cameras, ops, self.checkpointing)
+            third = self.stage3.patch_map(x, cameras, ops)
+        ops.pool.clear()
+        return Features([first, second, third], self.aggregation, self.checkpointing)

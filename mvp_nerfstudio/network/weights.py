@@ -1,12 +1,10 @@
-"""Finding, reading and writing the network's weights."""
+"""Reading and writing the network's weights."""
 
-import hashlib
 import json
 import pickle
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict
 from pathlib import Path
 
 import safetensors
@@ -16,65 +14,10 @@ from torch import Tensor
 
 from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
-from mvp_nerfstudio.report import MVPError, console, one_line
+from mvp_nerfstudio.report import MVPError
 
-REPOSITORY, FILENAME = "Gynjn/MVP", "mvp.pt"
-PACKAGED = Path(__file__).with_name("packaged.safetensors")
 FORMAT_VERSION = 1
-HUB_TIMEOUT_SECONDS = 4
 WAY_ON = "Delete the file and fetch it again, or choose other weights: auto, released, packaged or a path."
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a network's weights came from: "released", "packaged" or a path."""
-
-    source: str
-    path: Path
-
-    @cached_property
-    def sha256(self) -> str:
-        digest = hashlib.sha256()
-        with self.path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-        return digest.hexdigest()
-
-
-def from_hub(repository: str, filename: str) -> Path:
-    import huggingface_hub as hub
-
-    path = hub.try_to_load_from_cache(repository, filename)
-    if not isinstance(path, str):
-        try:
-            # The download retries a silent host for minutes. One short request finds out first.
-            hub.get_hf_file_metadata(hub.hf_hub_url(repository, filename), timeout=HUB_TIMEOUT_SECONDS)
-            console.print(f"Downloading {filename} of {repository} from Hugging Face.")
-            path = hub.hf_hub_download(repository, filename)
-        except Exception as error:  # The hub's HTTP client shares no base class with its own errors.
-            cause = one_line(error)
-            raise MVPError(f"{filename} of {repository} is not cached and could not be downloaded ({cause})") from error
-    return Path(path)
-
-
-def locate(source: str | Path) -> Origin:
-    """Only "auto" ever falls back."""
-    if source in ("auto", "released"):
-        try:
-            origin = Origin("released", from_hub(REPOSITORY, FILENAME))
-        except MVPError as error:
-            if source == "released":
-                raise MVPError(f"{error}. Give the path of a copy, or use the packaged weights.") from error
-            console.print(f"Using the packaged weights, which are not the paper's model, because {error}.")
-            return Origin("packaged", PACKAGED)
-        console.print(f"Using the authors' released weights: {origin.path}")
-        return origin
-    if source == "packaged":
-        return Origin("packaged", PACKAGED)
-    path = Path(source).expanduser().absolute()
-    if not path.is_file():
-        raise MVPError(f"There is no weights file at {path}. Weights are auto, released, packaged or a file's path.")
-    return Origin(str(path), path)
 
 
 def _read_safetensors(path: Path) -> tuple[NetworkConfig, dict[str, Tensor]]:

@@ -53,10 +53,14 @@ def check_checkpoint(path: Path) -> None:
         ) from error
 
 
+def latest_step(folder: Path) -> int | None:
+    return max(_by_step(folder), default=None)
+
+
 def sound_step(folder: Path, step: int | None = None) -> int:
     """`step`, or the latest, once its file has been checked."""
     paths = _by_step(folder)
-    step = max(paths, default=None) if step is None else step
+    step = latest_step(folder) if step is None else step
     if step is None or step not in paths:
         wanted = "" if step is None else f" of step {step}"
         raise MVPError(f"There is no checkpoint{wanted} in {folder}. Was the run stopped before its first result?")

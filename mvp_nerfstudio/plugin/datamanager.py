@@ -19,7 +19,7 @@ from mvp_nerfstudio.plugin.dataset import PinholeDataset, parsing
 from mvp_nerfstudio.plugin.stored_frames import StoredParser, store_frames, stored_parser
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console
-from mvp_nerfstudio.scene.settings import default_resolution
+from mvp_nerfstudio.settings import default_resolution
 
 
 @dataclass

@@ -3,21 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import torch
-from nerfstudio.cameras.cameras import CameraType
 from nerfstudio.data.dataparsers.base_dataparser import DataparserOutputs
 from nerfstudio.data.datasets.base_dataset import InputDataset
 
-from mvp_nerfstudio.geometry.cameras import Cameras, stack
-from mvp_nerfstudio.geometry.views import camera_fault
-from mvp_nerfstudio.plugin.cameras import from_host, to_host
+from mvp_nerfstudio.capture.frames import Photo
+from mvp_nerfstudio.capture.photos import is_cut_out
+from mvp_nerfstudio.capture.reading import Frame, Reader, check_cameras
+from mvp_nerfstudio.plugin.cameras import from_host, lens_of, to_host
 from mvp_nerfstudio.report import MVPError, one_line
-from mvp_nerfstudio.scene.capture import Capture, Photo
-from mvp_nerfstudio.scene.lenses import Lens
-from mvp_nerfstudio.scene.photos import is_cut_out, read_depth, read_photo
 
 THUMBNAIL_SIDE = 180
 
@@ -31,11 +29,6 @@ def parsing(path: Path | None) -> Iterator[None]:
         raise MVPError(f"{path} could not be read as a capture ({one_line(error)}).") from error
 
 
-def check_cameras(cameras: Cameras, paths: list[Path]) -> None:
-    if fault := camera_fault(cameras):
-        raise MVPError(f"The camera of {paths[fault[0]]} cannot be used: {fault[1]}. Mend or remove that frame.")
-
-
 class PinholeDataset(InputDataset):
     """`cameras` describe the images as they are returned, from the start. No image is read before it is asked for."""
 
@@ -46,23 +39,17 @@ class PinholeDataset(InputDataset):
     ) -> None:
         super().__init__(outputs)
         self._previews = False
-        self._depth_paths = outputs.metadata.get("depth_filenames") if with_depth else None
-        self._taken = [camera.within(resolution) for camera in from_host(outputs.cameras)]
-        self._lenses = [self._lens(index) for index in range(len(self))]
-        check_cameras(stack(self._taken), self.image_filenames)
-        known: dict[Any, torch.Tensor] = {}
-        pinholes = []
-        for camera, lens in zip(self._taken, self._lenses, strict=True):
-            key = (lens, camera.height, camera.width, *camera.intrinsics.tolist())
-            if key not in known:
-                known[key] = lens.pinhole(camera).intrinsics
-            pinholes.append(replace(camera, intrinsics=known[key]))
-        if "cut_out" not in outputs.metadata:
-            outputs.metadata = outputs.metadata | {"cut_out": is_cut_out(self.image_filenames[0])}
-        color = torch.ones(3) if outputs.alpha_color is None else outputs.alpha_color
-        self._background = tuple((255 * color).int().tolist())
-        self.capture = Capture(pinholes, self._load, device, color if outputs.metadata["cut_out"] else None)
-        self.cameras = to_host(pinholes)
+        paths, metadata = self.image_filenames, outputs.metadata
+        masks, depths = outputs.mask_filenames or repeat(None), metadata.get("depth_filenames") or repeat(None)
+        lenses = [lens_of(outputs.cameras[index], path) for index, path in enumerate(paths)]
+        self._frames = list(map(Frame, paths, masks, depths, from_host(outputs.cameras), lenses))
+        check_cameras(self._frames)
+        if "cut_out" not in metadata:
+            outputs.metadata = metadata = metadata | {"cut_out": is_cut_out(paths[0])}
+        unit = metadata.get("depth_unit_scale_factor", 1) * outputs.dataparser_scale if with_depth else None
+        self._reader = Reader(metadata.get("turned", False), metadata["cut_out"], outputs.alpha_color, unit)
+        self.capture = self._reader.capture(self._frames, resolution, device)
+        self.cameras = to_host(self.capture.cameras)
 
     def serve_previews(self) -> None:
         """For a pipeline's training frames, which only two things outside this package ask for.
@@ -73,35 +60,10 @@ class PinholeDataset(InputDataset):
         alike = to_host([camera.resized(first.height, first.width) for camera in self.capture.cameras])
         self._dataparser_outputs = replace(self._dataparser_outputs, cameras=alike)
 
-    def _lens(self, index: int) -> Lens:
-        cameras = self._dataparser_outputs.cameras
-        kind = CameraType(int(cameras.camera_type[index]))
-        if kind not in (CameraType.PERSPECTIVE, CameraType.FISHEYE):
-            raise MVPError(
-                f"{self.image_filenames[index]} is {kind.name}. MVP takes perspective and fisheye photos. "
-                "ns-process-data --camera-type equirectangular cuts panoramas into such."
-            )
-        values = [0.0] * 6 if cameras.distortion_params is None else cameras.distortion_params[index].tolist()
-        return Lens(tuple(values[:4]), tuple(values[4:6]), kind == CameraType.FISHEYE)
-
-    def _read(self, index: int, camera: Cameras, mask_path: Path | None = None) -> Photo:
-        options = {key: self._dataparser_outputs.metadata.get(key, False) for key in ("turned", "cut_out")}
-        return read_photo(
-            self.image_filenames[index], mask_path, camera.height, camera.width, self._background, **options
-        )
-
-    def _load(self, index: int) -> Photo:
-        outputs, camera = self._dataparser_outputs, self._taken[index]
-        photo = self._read(index, camera, outputs.mask_filenames and outputs.mask_filenames[index])
-        if self._depth_paths and self._depth_paths[index]:
-            unit = outputs.metadata["depth_unit_scale_factor"] * outputs.dataparser_scale
-            photo = replace(photo, depth=unit * read_depth(self._depth_paths[index], camera.height, camera.width))
-        return self._lenses[index].undistort(photo, camera, self.capture.cameras[index])
-
     def _thumbnail(self, index: int) -> Photo:
-        camera = self._taken[index].within(THUMBNAIL_SIDE)
+        camera = self.capture.cameras[index].within(THUMBNAIL_SIDE)
         try:
-            return self._read(index, camera)
+            return self._reader.read(replace(self._frames[index], mask=None), camera)
         except MVPError:
             return Photo.of(torch.full((3, camera.height, camera.width), 0.5))
 

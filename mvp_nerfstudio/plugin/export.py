@@ -10,9 +10,9 @@ from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.plugin.model import NOT_EXPORTABLE, RawModel
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline
 from mvp_nerfstudio.report import MVPError, console, one_line
-from mvp_nerfstudio.scene.formats import check_format, write_splat
-from mvp_nerfstudio.scene.settings import check_choices
-from mvp_nerfstudio.scene.thinning import thinned
+from mvp_nerfstudio.settings import check_choices
+from mvp_nerfstudio.splat.formats import check_format, write_splat
+from mvp_nerfstudio.splat.thinning import thinned
 
 # In a run z is up. Viewers take a splat file's y as down.
 UPRIGHT = Similarity(torch.tensor([[1, 0, 0], [0, 0, -1], [0, 1, 0]]).double(), torch.zeros(3).double(), 1.0)

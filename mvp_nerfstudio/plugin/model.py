@@ -18,22 +18,23 @@ from nerfstudio.models.base_model import ModelConfig
 from nerfstudio.models.splatfacto import SplatfactoModel
 from torch import Tensor
 
+from mvp_nerfstudio.capture.frames import Capture
+from mvp_nerfstudio.evaluation.lpips import lpips
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.harmonics import dc_to_color
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.network.prediction import Prediction
+from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.plugin.cameras import from_host
-from mvp_nerfstudio.plugin.surface_colors import surface_colors
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
 from mvp_nerfstudio.render.panorama import render_rays
 from mvp_nerfstudio.report import MVPError, exit_on_error
-from mvp_nerfstudio.scene.capture import Capture
-from mvp_nerfstudio.scene.lpips import lpips
-from mvp_nerfstudio.scene.metrics import psnr, ssim
-from mvp_nerfstudio.scene.reconstruction import Compactor
+from mvp_nerfstudio.splat.ssim import ssim
+from mvp_nerfstudio.splat.surface_colors import surface_colors
 
 NOT_EXPORTABLE = (
     "A raw run has view-dependent opacity, which a splat file cannot hold. "
@@ -83,9 +84,9 @@ class MVPModel(SplatfactoModel):
         if capture.background is not None:
             self.background_color = capture.background
 
-    def take(self, prediction: Prediction, views: ViewSet, compactor: Compactor) -> None:
-        splat = compactor.compact(prediction.drained(), prediction.cameras, prediction.background).drawable()
-        self.splat, self.near, self.config.sh_degree = splat, compactor.near, splat.sh_degree
+    def predict(self, job: Job) -> None:
+        splat = job.feed_forward()
+        self.splat, self.near, self.config.sh_degree = splat, job.near, splat.sh_degree
 
     def move(self, change: Similarity) -> None:
         self.splat, self.near = self.splat.moved(change), self.near * change.scale
@@ -211,10 +212,10 @@ class RawModel(MVPModel):
         with torch.no_grad():
             self._views, self._gaussians = views, prediction.whole().to(drawing_device(self.device))
 
-    def take(self, prediction: Prediction, views: ViewSet, compactor: Compactor) -> None:
-        self.near = compactor.near
-        self._hold(prediction, views)
-        compactor.psnr["prediction"] = compactor.check.psnr(self._gaussians, self._background)
+    def predict(self, job: Job) -> None:
+        self.near = job.near
+        self._hold(*job.predict())
+        job.psnr["prediction"] = job.check.psnr(self._gaussians, self._background)
 
     def move(self, change: Similarity) -> None:
         self._views = ViewSet(self._views.pixels, self._views.cameras.moved(change))

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 import tyro
 
+from mvp_nerfstudio.capture.finding import find_scenes
 from mvp_nerfstudio.network.config import NetworkConfig
-from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.plugin.datamanager import MVPDataManager, MVPDataManagerConfig
 from mvp_nerfstudio.plugin.model import MVPModelConfig
 from mvp_nerfstudio.plugin.pipeline import FORMAT_VERSION, MVPPipeline, MVPPipelineConfig
-from mvp_nerfstudio.plugin.scenes import Opener, find_scenes
+from mvp_nerfstudio.plugin.scenes import Opener
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.training.recipes import Recipe
 from mvp_nerfstudio.training.sampling import Captures, Example, Procedural, Source
 

@@ -17,11 +17,11 @@ import tyro
 from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
+from mvp_nerfstudio.capture.finding import find_scenes
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.plugin.network_pipeline import PROCEDURAL, SCRATCH, NetworkPipeline, NetworkPipelineConfig
-from mvp_nerfstudio.plugin.scenes import find_scenes
 from mvp_nerfstudio.plugin.trainer import INTERRUPTED, MVPTrainer, MVPTrainerConfig, Vis
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import SECONDS_BETWEEN_LOG_LINES, MVPError, console, exit_on_error, quiet
 from mvp_nerfstudio.training.loop import DivergedError, Training
 from mvp_nerfstudio.training.procedural.capture import write_capture
@@ -115,7 +115,7 @@ class NetworkTrainer(MVPTrainer):
         on_cpu = self.device == "cpu"
         if network is None:
             return "packaged" if self.config.recipe.network == "packaged" else "narrow" if on_cpu else "phase1"
-        return "packaged-tune" if network.config.stereo_hint else "narrow-tune" if on_cpu else "phase2"
+        return "packaged-tune" if network.predictor.kind == "stereo" else "narrow-tune" if on_cpu else "phase2"
 
     def _begin(self) -> tuple[Training, str]:
         """The training, and what to say of it."""

@@ -15,14 +15,13 @@ from nerfstudio.data.scene_box import SceneBox
 from nerfstudio.data.utils import dataparsers_utils as splitting
 from torch import Tensor
 
-from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame, flip_opengl, stack
+from mvp_nerfstudio.capture.layouts import read_listing
+from mvp_nerfstudio.capture.layouts.listing import Finder, ListedFrame, Listing, read_frames
+from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.plugin.cameras import to_host
-from mvp_nerfstudio.plugin.dataset import PinholeDataset, check_cameras
-from mvp_nerfstudio.plugin.layouts import read_listing
-from mvp_nerfstudio.plugin.layouts.frames import Finder, Frame, Listing, read_frames
-from mvp_nerfstudio.report import MVPError, console
-from mvp_nerfstudio.scene.agreement import SIDE, agreement
+from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.stereo.orientation import follows_exif
 
 # The cameras' mean up axis is shorter than this when they look straight down and turn about.
 CANCELLED = 0.25
@@ -41,19 +40,8 @@ class CaptureParser(DataParser):
         return read_listing(self.config.data)
 
     @cached_property
-    def frames(self) -> list[Frame]:
-        frames, source = read_frames(self.listing), self.listing.source
-        if len(frames) < 2:
-            raise MVPError(
-                f"{source} has one photo, which shows no depth. MVP needs at least two, from different places."
-            )
-        cameras = stack([frame.camera for frame in frames])
-        check_cameras(cameras, [frame.path for frame in frames])
-        try:
-            canonical_frame(cameras.camera_to_world)
-        except MVPError as error:
-            raise MVPError(f"{source} cannot be used. {error}") from error
-        return frames
+    def frames(self) -> list[ListedFrame]:
+        return read_frames(self.listing)
 
     @cached_property
     def _to_run(self) -> Similarity:
@@ -95,22 +83,7 @@ class CaptureParser(DataParser):
 
     @cached_property
     def _turned(self) -> bool:
-        """Whether the poses are those of the photos as EXIF turns them. Pose solvers differ."""
-        frames = [self.frames[index] for index in self._indices("train")]
-        verdicts = [frame.header.turned_for(frame.camera.height, frame.camera.width) for frame in frames]
-        doubtful = [index for index, frame in enumerate(frames) if frame.header.turns and verdicts[index] is None]
-        if not doubtful or len(frames) < 2:
-            return True in verdicts
-        # A half turn leaves the shape as it was, so only the pictures can tell.
-        captures = (
-            PinholeDataset(self._outputs(frames, turned), SIDE, torch.device("cpu")).capture for turned in (False, True)
-        )
-        as_stored, turned = (agreement(capture, doubtful) for capture in captures)
-        if turned > as_stored:
-            console.print(
-                f"The poses fit {frames[doubtful[0]].path} and its like as EXIF turns them, so they are turned."
-            )
-        return turned > as_stored
+        return follows_exif([self.frames[index] for index in self._indices("train")])
 
     def _original_to_run(self) -> tuple[Float[Tensor, "3 4"], float]:
         """From before any change that ns-process-data made, as nerfstudio records it."""
@@ -127,7 +100,7 @@ class CaptureParser(DataParser):
         matrix = torch.cat([change.rotation, change.translation[:, None] / change.scale], dim=1)
         return matrix @ applied, change.scale * float(meta.get("applied_scale", 1))
 
-    def _outputs(self, frames: list[Frame], turned: bool) -> DataparserOutputs:
+    def _outputs(self, frames: list[ListedFrame]) -> DataparserOutputs:
         config, (transform, scale) = self.config, self._original_to_run()
 
         def placed(camera: Cameras) -> Cameras:
@@ -136,16 +109,15 @@ class CaptureParser(DataParser):
 
         # nerfstudio's cameras cannot be empty, but a split can.
         described = frames or self.frames[:1]
-        lenses = [frame.distortion for frame in described], [frame.kind.value for frame in described]
         metadata: dict[str, Any] = {
             "depth_filenames": [frame.depth for frame in frames],
             "depth_unit_scale_factor": config.depth_unit_scale_factor,
-            "turned": turned,
+            "turned": self._turned,
             "capture_to_run": self._to_run.stored(),
         }
         return DataparserOutputs(
             image_filenames=[frame.path for frame in frames],
-            cameras=to_host([placed(frame.camera) for frame in described], *lenses),
+            cameras=to_host([placed(frame.camera) for frame in described], [frame.lens for frame in described]),
             scene_box=SceneBox(aabb=config.scene_scale * torch.tensor([[-1.0] * 3, [1.0] * 3])),
             mask_filenames=[frame.mask for frame in frames],
             metadata=metadata,
@@ -153,14 +125,11 @@ class CaptureParser(DataParser):
             dataparser_scale=scale,
         )
 
-    def every_frame(self) -> DataparserOutputs:
-        return self._outputs(self.frames, self._turned)
-
     def _generate_dataparser_outputs(self, split: str = "train", **_: Any) -> DataparserOutputs:
         frames = [self.frames[index] for index in self._indices(split)]
         if split == "train" and not frames:
             raise MVPError(f"None of the training frames of {self.listing.source} has a photo. Check its split.")
-        return self._outputs(frames, self._turned)
+        return self._outputs(frames)
 
 
 def capture_folder(data: Path) -> Path:

@@ -9,15 +9,15 @@ import torch
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
 
 from mvp_nerfstudio.geometry.rotations import Similarity
-from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.pipeline import Job
+from mvp_nerfstudio.plugin.checkpoints import FOLDER, sound_step
 from mvp_nerfstudio.plugin.datamanager import MVPDataManager, MVPDataManagerConfig
 from mvp_nerfstudio.plugin.model import MVPModel, MVPModelConfig
 from mvp_nerfstudio.plugin.viewer_panel import InputsPanel
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import MVPError, exit_on_error
-from mvp_nerfstudio.scene.agreement import judge_poses
-from mvp_nerfstudio.scene.reconstruction import Compactor, choose_inputs
-from mvp_nerfstudio.scene.settings import default_settings
-from mvp_nerfstudio.scene.spot_check import SpotCheck
+from mvp_nerfstudio.settings import Settings
+from mvp_nerfstudio.stereo.pose_check import judge_poses
 
 FORMAT_VERSION = 1
 # A splat that scores this much under its unrefined self is not where its photos are.
@@ -46,6 +46,9 @@ class MVPPipeline(VanillaPipeline):
 
     @exit_on_error()
     def __init__(self, config: MVPPipelineConfig, **kwargs: Any) -> None:
+        if kwargs.get("test_mode", "val") != "val" and config.datamanager.run_dir is not None:
+            # A finished run is being opened, and nerfstudio is about to read its checkpoint unchecked.
+            sound_step(config.datamanager.run_dir / FOLDER)
         super().__init__(config, **kwargs)
         # How the splat was made: weights, settings, inputs and scores, as plain values.
         self.record: dict[str, Any] = {}
@@ -55,37 +58,32 @@ class MVPPipeline(VanillaPipeline):
         if self.test_mode != "inference":
             self.model.warm_up()
 
-    def predict(self) -> SpotCheck:
+    def predict(self, steps: int | None = None) -> Job:
         """Make the feed-forward result with the configured weights."""
-        return self.show(lambda: MVPNetwork.from_pretrained(self.config.model.weights, device=self.device))
+        return self.show(lambda: MVPNetwork.from_pretrained(self.config.model.weights, device=self.device), steps)
 
-    def show(self, load: Callable[[], MVPNetwork]) -> SpotCheck:
+    def show(self, load: Callable[[], MVPNetwork], steps: int | None = None) -> Job:
         """Give the model a network's splat of the capture. The network is let go of as soon as it has been used."""
         dataset = self.datamanager.train_dataset
         if len(capture := dataset.capture) < 2:
             data = self.datamanager.config.data
             raise MVPError(f"{data} has one training photo, which shows no depth. MVP needs at least two.")
         network = load()
-        settings = default_settings(capture.device, network.config, len(capture), capture.long_side)
-        settings = settings.overridden(**self.config.choices())
-        inputs, views = choose_inputs(capture, network, settings, raw=self.config.model.output == "raw")
-        compactor = Compactor(capture, inputs, settings)
+        job = Job.plan(capture, network, raw=self.config.model.output == "raw", steps=steps, **self.config.choices())
         record: dict[str, Any] = {
             "weights": network.origin and {"source": network.origin.source, "sha256": network.origin.sha256},
-            "settings": asdict(settings),
-            "inputs": [str(dataset.image_filenames[index]) for index in inputs],
-            "input_frames": inputs,
+            "settings": asdict(job.settings),
+            "inputs": [str(dataset.image_filenames[index]) for index in job.inputs],
+            "input_frames": job.inputs,
             "group_size": network.config.group_size,
-            "input_size": [views.cameras.width, views.cameras.height],
+            "input_size": capture.commonest_size(job.inputs, job.settings.input_resolution)[::-1],
             "poses": asdict(judge_poses(capture)),
-            "psnr": compactor.psnr,
+            "psnr": job.psnr,
         }
-        with torch.no_grad():
-            prediction = network.encode(views)
         del network
-        self.model.take(prediction, views, compactor)
+        self.model.predict(job)
         self._keep(record)
-        return compactor.check
+        return job
 
     def _input_frames(self) -> list[int]:
         """By name where that is possible, since a capture may have gained frames since."""
@@ -100,17 +98,18 @@ class MVPPipeline(VanillaPipeline):
         ]
         self.panel.show([frames[start : start + size] for start in range(0, len(frames), size)])
 
-    def resume(self) -> SpotCheck:
-        """The windows to score a loaded splat on, once it has been found to fit them."""
-        capture, side = self.datamanager.train_dataset.capture, self.record["settings"]["input_resolution"]
-        check = SpotCheck(capture, self._input_frames() or [0], side, self.model.near)
-        before, now = self.record["psnr"].get("compaction", 0), check.psnr(self.model.splat)
+    def resume(self, steps: int | None) -> Job:
+        """The job of refining a loaded splat, once that has been found to fit the capture."""
+        settings = Settings(**self.record["settings"]).overridden(steps=steps)
+        job = Job(self.datamanager.train_dataset.capture, self._input_frames() or [0], settings, self.model.near)
+        job.psnr, self.record["settings"] = self.record["psnr"], asdict(settings)
+        before, now = job.psnr.get("compaction", 0), job.check.psnr(self.model.splat)
         if now < before - MISPLACED_DB:
             raise MVPError(
                 f"The loaded splat scores {now:.1f} dB on this capture, against {before:.1f} dB when it was made. "
                 "Were the poses solved again? Then start a new run, without --load-dir."
             )
-        return check
+        return job
 
     def stored(self) -> dict[str, Any]:
         frame = self.datamanager.capture_to_run().stored()

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from nerfstudio.utils.colormaps import apply_float_colormap
 from PIL import Image
 
+from mvp_nerfstudio.capture.frames import Capture, Photo
+from mvp_nerfstudio.capture.selection import cover
 from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.plugin.cameras import to_host
 from mvp_nerfstudio.plugin.model import MVPModel
 from mvp_nerfstudio.report import console
-from mvp_nerfstudio.scene.capture import Capture, Photo
-from mvp_nerfstudio.scene.selection import cover
 
 CONTACT_SHEET = "contact_sheet.jpg"
 SHEET_FRAMES, SHEET_SIDE = 6, 480

@@ -1,10 +1,10 @@
 """The Trainer: one prediction, then refinement steps, with the viewer and the loggers alongside."""
 
-import argparse
 import math
 import os
 import sys
 import time
+import traceback
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,18 +19,17 @@ from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
 from mvp_nerfstudio.files import replacing, write_json
-from mvp_nerfstudio.network.model import default_device
+from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.plugin import stored_frames
-from mvp_nerfstudio.plugin.checkpoints import FOLDER, check_checkpoint, sound_step, write_checkpoint
+from mvp_nerfstudio.plugin.checkpoints import FOLDER, check_checkpoint, latest_step, sound_step, write_checkpoint
 from mvp_nerfstudio.plugin.dataset import parsing
 from mvp_nerfstudio.plugin.parser import adapted
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
 from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, write_contact_sheet
+from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import drawing_device
-from mvp_nerfstudio.report import MVPError, console, exit_on_error, progress
-from mvp_nerfstudio.scene.refinement import Refinement
-from mvp_nerfstudio.scene.settings import check_choices, default_resolution
-from mvp_nerfstudio.scene.spot_check import SpotCheck
+from mvp_nerfstudio.report import MVPError, console, exit_on_error
+from mvp_nerfstudio.settings import check_choices, default_resolution
 
 Vis = Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"]
 
@@ -38,11 +37,18 @@ LOOPBACK = "127.0.0.1"
 INTERRUPTED = 130
 
 
-def _option(name: str) -> str | None:
-    """Its value on this process's command line."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument(f"--{name}", f"--{name.replace('-', '_')}", dest="value", nargs="?")
-    return parser.parse_known_args()[0].value
+def _loader() -> tuple[Path, bool] | None:
+    """The file that nerfstudio is loading a config from, and whether it does so to open the run's result.
+
+    It hands YAML only the file's text, so the path is found among the variables of the function that called.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        caller = Path(frame.f_code.co_filename).stem, frame.f_code.co_name
+        if caller == ("eval_utils", "eval_setup"):
+            return frame.f_locals["config_path"], True
+        if caller == ("train", "main") and isinstance(config := frame.f_locals.get("config"), TrainerConfig):
+            return config.load_config and (config.load_config, False)
+    return None
 
 
 @dataclass
@@ -79,21 +85,18 @@ class MVPTrainerConfig(TrainerConfig):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A run may have been moved or copied, so a loaded config goes by the path that the command was given."""
         self.__dict__.update(state)
-        if (
-            (path := _option("load-config"))
-            and Path(path).is_file()
-            and self.timestamp.encode() in Path(path).read_bytes()
-        ):
-            self.found_in = self.pipeline.datamanager.run_dir = Path(path).resolve().parent
+        if loader := _loader():
+            path, opens_result = loader
+            self.found_in = self.pipeline.datamanager.run_dir = path.resolve().parent
+            if opens_result:
+                # nerfstudio's own search for the latest fails on any other file in the folder.
+                self.load_step: int | None = latest_step(self.get_checkpoint_dir())
 
-    @exit_on_error()
     def __setattr__(self, name: str, value: Any) -> None:
-        # ns-viewer replaces the saved viewer config with one that listens on every interface.
-        if name == "viewer" and name in vars(self) and _option("viewer.websocket-host") is None:
+        # ns-viewer replaces the saved viewer config with one whose default host is every interface.
+        # A host that the user typed is another string object than that default, even if it reads the same.
+        if name == "viewer" and value.websocket_host is ViewerConfig.websocket_host:
             value.websocket_host = LOOPBACK
-        # The other commands set this just before they open the checkpoint, which is the one chance to check it.
-        if name == "load_dir" and name in vars(self) and value is not None:
-            self.load_step: int | None = sound_step(value)
         super().__setattr__(name, value)
 
     def get_base_dir(self) -> Path:
@@ -141,7 +144,8 @@ class MVPTrainerConfig(TrainerConfig):
     def _check_checkpoint(self) -> None:
         if (folder := self.load_dir) is not None:
             folder = (folder / FOLDER if (folder / FOLDER).is_dir() else folder).resolve()
-            self.__dict__.update(load_dir=folder, load_step=sound_step(folder, self.load_step))
+            self.load_dir: Path | None = folder
+            self.load_step = sound_step(folder, self.load_step)
         elif self.load_checkpoint is not None:
             check_checkpoint(self.load_checkpoint)
 
@@ -161,12 +165,12 @@ class MVPTrainer(Trainer):
 
     @exit_on_error()
     def train(self) -> None:
-        pipeline = self.pipeline
+        pipeline, steps = self.pipeline, self.config.max_num_iterations
         pipeline.datamanager.store_frames(self.base_dir)
         self.stop_training, self.step = False, max(self._start_step - 1, 0)
         try:
             self._init_viewer_state()
-            self._complete(pipeline.resume() if pipeline.record else pipeline.predict())
+            self._complete(pipeline.resume(steps) if pipeline.record else pipeline.predict(steps))
             while (views := self._await_request()) is not None:
                 self._predict_again(views)
         except KeyboardInterrupt:
@@ -180,24 +184,23 @@ class MVPTrainer(Trainer):
         self.pipeline.panel.say(f"predicting from {views}")
         self._started, self.config.pipeline.datamanager.num_views = time.perf_counter(), views
         try:
-            check = self.pipeline.predict()
+            job = self.pipeline.predict(self.config.max_num_iterations)
         except MVPError as error:
             console.print(f"The last splat stays. {error}")
             self.pipeline.panel.say(str(error))
             return
         self.step, self.stop_training, self.training_state = 0, False, "training"
-        self._complete(check)
+        self._complete(job)
 
-    def _complete(self, check: SpotCheck) -> None:
+    def _complete(self, job: Job) -> None:
         """Save the feed-forward result, refine it, and report."""
         pipeline, record, raw = self.pipeline, self.pipeline.record, self.config.pipeline.model.output == "raw"
         self.save_checkpoint(self.step)
         self._refresh_viewer()
         if not raw:
-            chosen = self.config.max_num_iterations
-            self._refine(record["settings"]["steps"] if chosen is None else chosen)
+            self._refine(job)
         if self.step:
-            record["psnr"]["refinement"] = check.psnr(pipeline.model.splat)
+            record["psnr"]["refinement"] = job.check.psnr(pipeline.model.splat)
         record["gaussians"] = (
             len(record["inputs"]) * math.prod(record["input_size"]) if raw else len(pipeline.model.splat.drawable())
         )
@@ -222,17 +225,14 @@ class MVPTrainer(Trainer):
             time.sleep(0.01)
         return not self.stop_training and self.pipeline.panel.request is None
 
-    def _refine(self, steps: int) -> None:
-        if steps == 0:
-            return
+    def _refine(self, job: Job) -> None:
         model, manager = self.pipeline.model, self.pipeline.datamanager
-        refinement = Refinement(model.splat, manager.train_dataset.capture, steps, model.near, self.config.machine.seed)
-        for _ in progress(range(steps), "Refining", steps):
-            if not self._may_go_on():
-                return
+        steps = job.refine(model.splat, self.config.machine.seed)
+        while self._may_go_on():
             with self.train_lock, writer.TimeWriter(None, None, write=False) as timer:
-                refinement.step()
-                model.splat = refinement.splat
+                if (splat := next(steps, None)) is None:
+                    return
+                model.splat = splat
             self.step += 1
             # The viewer paces its refreshes by this rate.
             writer.put_time(

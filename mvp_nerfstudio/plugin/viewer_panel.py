@@ -9,7 +9,7 @@ from nerfstudio.viewer.viewer_elements import ViewerControl
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.rotations import matrix_to_quat
-from mvp_nerfstudio.scene.settings import LIMITS
+from mvp_nerfstudio.settings import LIMITS
 
 # Steps of this share of the hues keep neighbouring groups unlike each other.
 HUE_STEP = 0.382

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
 from mvp_nerfstudio.geometry.transfer import sent
@@ -35,6 +35,11 @@ class Rendering:
         """The picture on a plain background. Colours may exceed 1."""
         behind = sent(background, self.planes.device)[:, None, None] if isinstance(background, Tensor) else background
         return self.planes[:3] + (1 - self.accumulation) * behind
+
+
+def near_plane(poses: Float[Tensor, "view 4 4"]) -> float:
+    """The paper's near plane, in the units of the input views' poses."""
+    return NEAR_PLANE / canonical_frame(poses).scale
 
 
 def drawing_device(preferred: torch.device) -> torch.device:

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.kernels.cpu.blending import PLANES, blend, blend_backward
-from mvp_nerfstudio.kernels.cpu.lanes import LANES
-from mvp_nerfstudio.kernels.cpu.launch import launch, threads
-from mvp_nerfstudio.kernels.cpu.projection import ELLIPSE, project, project_backward
-from mvp_nerfstudio.kernels.cpu.tiles import TILE, bin_tiles
+from mvp_nerfstudio.kernels.lanes import LANES
+from mvp_nerfstudio.kernels.launch import launch, threads
+from mvp_nerfstudio.render.kernels.blending import PLANES, blend, blend_backward
+from mvp_nerfstudio.render.kernels.projection import ELLIPSE, project, project_backward
+from mvp_nerfstudio.render.kernels.tiles import TILE, bin_tiles
 from mvp_nerfstudio.report import MVPError
 
 MAX_ENTRIES = 2**31 - 1

@@ -13,10 +13,10 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.network.config import NetworkConfig
-from mvp_nerfstudio.network.model import MVPNetwork
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import MVPError, quiet
-from mvp_nerfstudio.scene.metrics import psnr
 from mvp_nerfstudio.training import losses
 from mvp_nerfstudio.training.optimiser import Optimiser
 from mvp_nerfstudio.training.perceptual import PerceptualLoss
@@ -24,7 +24,7 @@ from mvp_nerfstudio.training.recipes import Recipe
 from mvp_nerfstudio.training.sampling import Example, Source, examples
 from mvp_nerfstudio.training.seeds import generator
 
-EARLY_STAGES = ("image_tokenizer", "hint_tokenizer", "register", "stage1", "stage2", "merge_block", "resize_block")
+EARLY_STAGES = {"embedding", "cue_embedding", "registers", "stage1", "merge1", "stage2", "merge2"}
 # So many skipped steps in a row are no accident.
 MAX_SKIPPED_IN_A_ROW = 50
 
@@ -60,10 +60,10 @@ class Training:
             trained_side=max(network.config.trained_side, recipe.image_size[0]),
         )
         for name, parameter in network.named_parameters():
-            parameter.requires_grad_(not (recipe.freeze_early_stages and name.startswith(EARLY_STAGES)))
+            parameter.requires_grad_(not (recipe.freeze_early_stages and EARLY_STAGES.intersection(name.split("."))))
         self._shared = DistributedDataParallel(network) if self.processes > 1 else None
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
-        network.checkpointing = recipe.checkpointing
+        network.predictor.pyramid.checkpointing = recipe.checkpointing
         self._optimiser = Optimiser(network, recipe)
         self._perceptual = None
         if recipe.perceptual != "none" and recipe.perceptual_weight:
@@ -108,7 +108,7 @@ class Training:
             random = generator(Random(f"loss {self.seed} {number}"), network.device)
             with quiet(), shared.no_sync() if shared and place < count - 1 else nullcontext():
                 gaussians = (shared or network)(example.inputs, precision=recipe.precision, canonicalize=False)
-                background = network.background(example.inputs)
+                background = network.predictor.background(example.inputs)
                 terms += losses.backward(gaussians, example, background, recipe, self._perceptual, random)
         if count > 1:
             torch._foreach_div_([each.grad for each in network.parameters() if each.grad is not None], count)
@@ -146,7 +146,9 @@ class Training:
             example = example.to(self.average.device)
             with quiet():
                 gaussians = self.average(example.inputs, precision=self.recipe.precision, canonicalize=False)
-            images = losses.draw_targets(gaussians, example, slice(None), self.average.background(example.inputs))
+            images = losses.draw_targets(
+                gaussians, example, slice(None), self.average.predictor.background(example.inputs)
+            )
             photos = example.targets.images
             counted = torch.ones_like(photos[:, 0]) if example.counted is None else example.counted
             scores += [psnr(*each) for each in zip(images, photos, counted, strict=True) if each[2].any()]

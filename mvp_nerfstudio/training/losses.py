@@ -9,8 +9,8 @@ from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network import ops
-from mvp_nerfstudio.network.stereo import MAX_DEPTH
 from mvp_nerfstudio.render import render
+from mvp_nerfstudio.stereo.depth import MAX_DEPTH
 from mvp_nerfstudio.training.perceptual import Images, PerceptualLoss
 from mvp_nerfstudio.training.recipes import Recipe
 from mvp_nerfstudio.training.sampling import Example

@@ -6,15 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mvp_nerfstudio.network.names import stored_name
 from mvp_nerfstudio.training.muon import Muon
 from mvp_nerfstudio.training.recipes import Recipe
 
 
 class Optimiser:
-    """Of a network's parameters that are not frozen. Its state is kept by their names."""
+    """Of a network's parameters that are not frozen. Its state is kept by their names in files."""
 
     def __init__(self, network: nn.Module, recipe: Recipe) -> None:
-        self._trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
+        self._trained = {stored_name(name): each for name, each in network.named_parameters() if each.requires_grad}
         # Muon takes only matrices, so it steps a flat view of each convolution's filters.
         self._matrices = {
             name: each.detach().view(len(each), -1)

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from mvp_nerfstudio.evaluation.lpips import vgg16_weights
 from mvp_nerfstudio.report import MVPError, one_line
-from mvp_nerfstudio.scene.lpips import vgg16_weights
 
 Images = Float[Tensor, "view 3 height width"]
 Filters = list[tuple[Tensor, Tensor]]

@@ -13,10 +13,10 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from mvp_nerfstudio.capture.frames import Capture
 from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame, stack
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.scene.capture import Capture
 from mvp_nerfstudio.training.procedural.shoots import shoot
 from mvp_nerfstudio.training.recipes import Recipe
 from mvp_nerfstudio.training.seeds import generator

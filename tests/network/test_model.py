@@ -7,13 +7,14 @@ from dataclasses import replace
 import pytest
 import torch
 
+from mvp_nerfstudio import predictors
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.network import head, model
+from mvp_nerfstudio.network import head
 from mvp_nerfstudio.network.attention import Attention
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
-from mvp_nerfstudio.network.model import MVPNetwork
 from mvp_nerfstudio.network.ops import Ops
 from mvp_nerfstudio.network.ops.winograd import WinogradOps, derived
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training.procedural import orbit
 from tests.helpers import (
@@ -78,7 +79,7 @@ def test_chunks_and_streaming_change_nothing(narrow_network, monkeypatch):
     whole = narrow_network.predict(*inputs, precision="float32")
     ops = Ops(narrow_network.device, torch.float32)
     ops.chunk_pixels = ops.piece_values = 1
-    monkeypatch.setattr(model, "choose", lambda *_, **__: ops)
+    monkeypatch.setattr(predictors, "choose", lambda *_, **__: ops)
     with torch.no_grad():
         prediction = narrow_network.encode(ViewSet.checked(*inputs), precision="float32")
     for _ in range(2):
@@ -172,4 +173,4 @@ def test_a_cpu_without_kernels_or_bfloat16_gets_winograd_in_float32(narrow_netwo
     monkeypatch.setattr("mvp_nerfstudio.network.ops.has_bfloat16", lambda device: False)
     monkeypatch.setattr("mvp_nerfstudio.network.ops._kernels_suit_this_cpu", lambda: False)
     assert golden_error(narrow_network, "narrow", "auto") < 2e-5
-    assert derived(narrow_network.dpt_head.scratch["output_conv1"].weight)[WinogradOps]
+    assert derived(narrow_network.predictor.pyramid.aggregation.out.weight)[WinogradOps]

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+from mvp_nerfstudio.geometry.cameras import canonical_frame
 from mvp_nerfstudio.network import head, ops, positions
 from mvp_nerfstudio.network.ops.winograd import WinogradOps, derived
 from mvp_nerfstudio.training.procedural import orbit
@@ -94,13 +95,12 @@ def test_the_largest_sums_do_not_overflow(fast, size):
 @pytest.mark.parametrize("kind", ["none", "rotary", "prope"])
 @pytest.mark.parametrize(("views", "span", "grid"), [(3, 1, (9, 14)), (7, 3, (5, 7)), (2, 2, (1, 1))])
 def test_attention(fast, kind, views, span, grid):
+    cameras = orbit(views, 32, 48, degrees=30)
     encoding = {
         "none": None,
         "rotary": positions.rotary(grid, 4, 64, fast.device),
-        "prope": positions.prope(orbit(views, 32, 48, degrees=30).to(fast.device), grid, 4),
+        "prope": positions.prope(cameras.moved(canonical_frame(cameras.camera_to_world)).to(fast.device), grid, 4),
     }[kind]
-    if kind == "prope":
-        encoding.matrices.clamp_(-1, 1)
     norms = [randomised(nn.RMSNorm(64, eps=1e-5), fast) for _ in range(2)]
     assert error(fast, "attend", heavy_tailed(fast, views, 4 + grid[0] * grid[1], 384), *norms, encoding, span) < 0.012
 

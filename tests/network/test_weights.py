@@ -11,9 +11,9 @@ import safetensors.torch
 import torch
 
 from mvp_nerfstudio import MVPNetwork
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.scene.metrics import psnr
 from mvp_nerfstudio.training.procedural import Scene, orbit
 from tests.helpers import golden_error
 

@@ -11,12 +11,12 @@ import torch
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from PIL import Image
 
+from mvp_nerfstudio.capture.layouts import listing
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.plugin.dataset import PinholeDataset
-from mvp_nerfstudio.plugin.layouts import frames
 from mvp_nerfstudio.plugin.parser import CaptureParserConfig
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.scene.metrics import psnr
 from tests.plugin.layouts import as_blender, as_colmap, as_instant_ngp, as_long_lrm, edit_transforms, read_meta
 
 
@@ -230,6 +230,6 @@ def test_what_cannot_be_used_is_named(copied, spoil, message):
 
 
 def test_too_many_frames_are_refused_before_any_is_looked_for(copied):
-    edit_transforms(copied, lambda meta: meta.update(frames=[{"file_path": "a"}] * (frames.MAX_FRAMES + 1)))
+    edit_transforms(copied, lambda meta: meta.update(frames=[{"file_path": "a"}] * (listing.MAX_FRAMES + 1)))
     with pytest.raises(MVPError, match="lists 20,001 frames"):
         opened(copied)

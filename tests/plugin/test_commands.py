@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
-from mvp_nerfstudio.network.weights import PACKAGED
 from mvp_nerfstudio.render import render
-from mvp_nerfstudio.scene.metrics import psnr
+from mvp_nerfstudio.weight_sources import PACKAGED
 from tests.helpers import read_ply
 from tests.plugin.commands import Command, checkpoint, evaluate, picture, run, summary, train
 from tests.plugin.layouts import edit_transforms
@@ -164,7 +164,10 @@ def test_a_raw_run_predicts_again_and_is_never_exported(capture_dir, narrow_netw
     )
     drawn, _ = render_path(config, capture_dir, tmp_path)
     assert psnr(render(gaussians, next(iter(frames.values()))[0]).over(1.0), drawn) > 25
-    assert evaluate(config)["psnr"] > 0 and checkpoint(config).stat().st_size < 400_000
+    held_out = [frames[str(capture_dir / "images" / f"frame_{number:05d}.png")] for number in (12, 23)]
+    expected = np.mean([psnr(render(gaussians, camera).over(1.0), photo) for camera, photo in held_out])
+    assert evaluate(config)["psnr"] == pytest.approx(expected, abs=0.1)
+    assert checkpoint(config).stat().st_size < 400_000
     assert "view-dependent opacity" in run(
         "ns-export", "gaussian-splat", "--load-config", config, "--output-dir", tmp_path, status=1
     )

@@ -6,15 +6,16 @@ import shutil
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import trimesh
 from PIL import Image
 
+from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.geometry.rotations import Similarity
-from mvp_nerfstudio.network.model import default_device
 from mvp_nerfstudio.plugin.export import UPRIGHT
+from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import render
-from mvp_nerfstudio.scene.metrics import psnr
 from mvp_nerfstudio.training.procedural import Scene
 from tests.helpers import read_ply, read_splat
 from tests.plugin.commands import evaluate, picture, run, train
@@ -86,18 +87,22 @@ def test_lpips_is_left_out_with_a_line_when_its_weights_cannot_be_had(trained, t
 
 
 def test_an_object_on_its_own_gets_no_background(copied, tmp_path):
-    cameras, scene, alphas = cameras_of(copied), Scene(), []
+    cameras, alphas = cameras_of(copied), []
     for index, path in enumerate(sorted((copied / "images").iterdir())):
-        points = cameras[index].unproject(scene.depth(cameras[index]))
-        alphas.append(points[..., :2].norm(dim=-1) < 1.3)
-        (image := Image.open(path)).putalpha(Image.fromarray(alphas[-1].numpy()))
+        # A ball painted by position. Nothing stands before it, so every photo's outline is of the same solid.
+        rays, eye = F.normalize(cameras[index].rays(), dim=-1), cameras[index].centres - torch.tensor([0, 0, 0.35])
+        along = -rays @ eye
+        half_chord_squared = 0.9**2 - (eye @ eye - along**2)
+        points = eye + rays * (along - half_chord_squared.clamp_min(0).sqrt())[..., None]
+        alphas.append(half_chord_squared > 0)
+        paint = 0.5 + 0.25 * (11 * points).sin() + 0.2 * (17 * points.roll(1, -1)).cos()
+        image = Image.fromarray((255 * torch.cat([paint, alphas[-1][..., None]], dim=-1)).byte().numpy())
         image.save(path)
     as_blender(copied)
     config, _ = train(copied, tmp_path, "--max-num-iterations", 200, "--pipeline.model.max-gaussians", 10_000)
     run("ns-mvp", "export", "--load-config", config, "--output", tmp_path / "a.ply", "--coordinates", "capture")
-    assert (render(read_ply(tmp_path / "a.ply"), cameras[11]).accumulation - alphas[11].float()).abs().mean() < 0.08
-    # Whatever stands in front of the object cuts holes in it that no splat can match.
-    assert evaluate(config)["psnr"] > 19
+    assert (render(read_ply(tmp_path / "a.ply"), cameras[11]).accumulation - alphas[11].float()).abs().mean() < 0.02
+    assert evaluate(config)["psnr"] > 24
 
 
 def test_the_papers_protocol_prints_its_table(copied, tmp_path):

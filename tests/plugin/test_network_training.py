@@ -16,10 +16,11 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mvp_nerfstudio import cli
-from mvp_nerfstudio.network.weights import PACKAGED
-from mvp_nerfstudio.plugin.scenes import Opener, find_scenes
+from mvp_nerfstudio.capture.finding import find_scenes
+from mvp_nerfstudio.plugin.scenes import Opener
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training.procedural import Scene, orbit
+from mvp_nerfstudio.weight_sources import PACKAGED
 from tests.helpers import read_ply
 from tests.plugin.commands import Command, checkpoint, in_processes, run, train
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from gsplat.cuda import _torch_impl as gsplat_reference
 
-from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
 from tests.helpers import DEVICES, random_gaussians, random_splat, relative_error, tilted_camera
@@ -15,7 +15,9 @@ def slow_render(splat, camera):
     """gsplat's reference projection, then one Gaussian at a time over every pixel, in float64."""
     camera = camera.to(torch.float64)
     if isinstance(splat, Gaussians):
-        splat = splat.seen_from(camera.centres)
+        towards = F.normalize(splat.means - camera.centres, dim=-1)
+        logits = gsplat_reference._spherical_harmonics(2, towards, splat.opacity_sh[..., None])[:, 0]
+        splat = Splat(splat.means, splat.quats, splat.log_scales, logits, splat.color_sh[:, 0], splat.color_sh[:, 1:])
     covariances, _ = gsplat_reference._quat_scale_to_covar_preci(
         splat.quats, splat.log_scales.exp(), compute_preci=False
     )
@@ -98,12 +100,13 @@ def test_leaving_out_what_is_hidden_changes_no_pixel_by_more_than_that():
 
 def test_the_thread_count_changes_nothing():
     results, before = [], torch.get_num_threads()
-    for threads in (1, before):
+    for threads in (1, 2):
         torch.set_num_threads(threads)
         splat = random_splat(5000).map(torch.Tensor.requires_grad_)
         image = render(splat, tilted_camera()).planes
         image.backward(torch.ones_like(image))
         results.append((image, splat.means.grad))
+    torch.set_num_threads(before)
     assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
 
 

@@ -86,7 +86,7 @@ def test_the_feature_loss_reads_each_weights_file_as_its_makers_meant(name, tmp_
         torch.nn.init.kaiming_normal_(layer.weight)
     if name == "vgg16":
         safetensors.torch.save_file(layers.state_dict(prefix="features."), tmp_path / "file")
-        monkeypatch.setattr("mvp_nerfstudio.scene.lpips.from_hub", lambda *_: tmp_path / "file")
+        monkeypatch.setattr("mvp_nerfstudio.evaluation.lpips.from_hub", lambda *_: tmp_path / "file")
         prepare = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
         expected = vgg_loss(layers, images, photos, prepare, (3, 8, 13, 20, 27))
     else:

@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.scene.capture import Capture, Photo
 from mvp_nerfstudio.training.procedural import Scene, orbit
 from mvp_nerfstudio.training.recipes import RECIPES
 from mvp_nerfstudio.training.sampling import Captures, choose_frames, examples

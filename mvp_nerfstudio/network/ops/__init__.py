@@ -28,7 +28,7 @@ def _kernels_suit_this_cpu() -> bool:
     # With AMX, torch's own products are the faster ones.
     if torch.cpu._is_amx_tile_supported() and has_bfloat16(torch.device("cpu")):
         return False
-    from mvp_nerfstudio.kernels.cpu.lanes import FEATURES
+    from mvp_nerfstudio.kernels.lanes import FEATURES
 
     return "+avx2" in FEATURES
 

@@ -7,16 +7,16 @@ from torch import Tensor, nn
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians
-from mvp_nerfstudio.kernels.cpu import attention, linear, pixels, winograd
-from mvp_nerfstudio.kernels.cpu.bfloat16 import NATIVE
-from mvp_nerfstudio.kernels.cpu.lanes import LANES
-from mvp_nerfstudio.kernels.cpu.launch import launch, threads
-from mvp_nerfstudio.kernels.cpu.products import COLUMNS, ROWS, SCALE_WORDS
+from mvp_nerfstudio.kernels.bfloat16 import NATIVE
+from mvp_nerfstudio.kernels.lanes import LANES
+from mvp_nerfstudio.kernels.launch import launch, threads
+from mvp_nerfstudio.kernels.products import COLUMNS, ROWS, SCALE_WORDS
 from mvp_nerfstudio.network import head
 from mvp_nerfstudio.network.config import HEAD_WIDTH
 from mvp_nerfstudio.network.embedding import CHANNELS
+from mvp_nerfstudio.network.ops.cpu_kernels import attention, linear, pixels, winograd
 from mvp_nerfstudio.network.ops.memory import Pool
-from mvp_nerfstudio.network.ops.plain import Map, Rows, Tokens, Weight, runs
+from mvp_nerfstudio.network.ops.plain import Map, Tokens, Vectors, Weight, runs
 from mvp_nerfstudio.network.ops.winograd import WinogradOps, packed, transforms
 from mvp_nerfstudio.network.positions import Encoding
 
@@ -49,7 +49,7 @@ class NumbaOps(WinogradOps):
         super().__init__(device, torch.bfloat16)
         self.layer_dtype = torch.bfloat16 if NATIVE else torch.float32
 
-    def norm(self, x: Rows, layer: nn.LayerNorm, plus: Map | None = None) -> Rows:
+    def norm(self, x: Vectors, layer: nn.LayerNorm, plus: Map | None = None) -> Vectors:
         if x.shape[-1] % LANES:
             return super().norm(x, layer, plus)
         result, bias = self.empty(*x.shape), NOTHING if layer.bias is None else layer.bias
@@ -59,14 +59,14 @@ class NumbaOps(WinogradOps):
 
     def linear(
         self,
-        x: Rows,
+        x: Vectors,
         weight: Weight,
         bias: Float[Tensor, " _output"] | None = None,
         *,
         gelu: bool = False,
-        onto: Rows | None = None,
+        onto: Vectors | None = None,
         precise: bool = False,
-    ) -> Rows:
+    ) -> Vectors:
         rows = x.flatten(0, -2)
         fits = len(weight) % COLUMNS == x.shape[-1] % (2 * LANES) == 0 and len(rows) >= ROWS
         if not (fits and (NATIVE or self._holds(weight, lambda: self._integer_error(rows, weight)))):

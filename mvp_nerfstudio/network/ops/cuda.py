@@ -9,9 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians
-from mvp_nerfstudio.kernels.cuda import pixels, tokens, winograd
 from mvp_nerfstudio.network import head
-from mvp_nerfstudio.network.ops.plain import Map, Rows, Tokens, Weight
+from mvp_nerfstudio.network.ops.cuda_kernels import pixels, tokens, winograd
+from mvp_nerfstudio.network.ops.plain import Map, Tokens, Vectors, Weight
 from mvp_nerfstudio.network.ops.winograd import WinogradOps, derived, filters_at_points, packed
 from mvp_nerfstudio.network.positions import OUTPUT, QUERY, Encoding
 
@@ -39,30 +39,30 @@ class TritonOps(WinogradOps):
         self.chunk_pixels, self.piece_values = 9_000_000, 2**26
         self._overflowed, self._in_float16 = torch.zeros(1, dtype=torch.int32, device=device), set[nn.Conv2d]()
 
-    def sound(self) -> bool:
-        if not self._overflowed.item():
-            return True
+    def overflowed(self) -> bool:
+        return bool(self._overflowed.item())
+
+    def avoid_overflow(self) -> None:
         self._overflowed.zero_()
         for layer in self._in_float16:
             self._give_way(layer.weight)
-        return False
 
     def patches(self, images: Float[Tensor, "view 3 _height _width"], cameras: Cameras, size: int) -> Tokens:
         return pixels.embed(images, cameras, size)
 
-    def norm(self, x: Rows, layer: nn.LayerNorm, plus: Map | None = None) -> Rows:
+    def norm(self, x: Vectors, layer: nn.LayerNorm, plus: Map | None = None) -> Vectors:
         return tokens.normalise(x, layer.weight, layer.bias, plus)
 
     def linear(
         self,
-        x: Rows,
+        x: Vectors,
         weight: Weight,
         bias: Float[Tensor, " _output"] | None = None,
         *,
         gelu: bool = False,
-        onto: Rows | None = None,
+        onto: Vectors | None = None,
         precise: bool = False,
-    ) -> Rows:
+    ) -> Vectors:
         rows, matrix = x.to(self.dtype).flatten(0, -2), packed(weight, _pack_matrix).T
         with torch.autocast("cuda", enabled=False):
             if onto is not None:

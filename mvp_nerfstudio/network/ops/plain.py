@@ -17,7 +17,7 @@ from mvp_nerfstudio.network.ops.memory import Pool
 from mvp_nerfstudio.network.positions import KEY, OUTPUT, QUERY, VALUE, Encoding
 
 Map = Float[Tensor, "_view _row _column _channel"]
-Rows = Float[Tensor, "*_batch _channel"]
+Vectors = Float[Tensor, "*_batch _channel"]
 Tokens = Float[Tensor, "view token _width"]
 Weight = Float[Tensor, "_output _input *_ones"]
 
@@ -63,9 +63,12 @@ class Ops:
             *(self.empty(count, *shape, dtype=torch.float32) for shape in ((3,), (4,), (3,), (4, 3), (9,)))
         )
 
-    def sound(self) -> bool:
-        """Whether the results so far hold. If not, the fast path at fault has given way, and they must be redone."""
-        return True
+    def overflowed(self) -> bool:
+        """Whether a fast path has spoilt the results so far. They must then be made again, after `avoid_overflow`."""
+        return False
+
+    def avoid_overflow(self) -> None:
+        """Take the plain formulas from now on, wherever a fast path could overflow."""
 
     def rewrite(self, x: Tokens, function: Callable[[Tensor, slice], Tensor]) -> Tokens:
         """`function` of each view's tokens. Without gradients, a few views at a time and into `x`, to bound memory."""
@@ -80,20 +83,20 @@ class Ops:
     def patches(self, images: Float[Tensor, "view 3 _height _width"], cameras: Cameras, size: int) -> Tokens:
         return embedding.patches(embedding.pixel_channels(images, cameras).to(self.dtype), size)
 
-    def norm(self, x: Rows, layer: nn.LayerNorm, plus: Map | None = None) -> Rows:
+    def norm(self, x: Vectors, layer: nn.LayerNorm, plus: Map | None = None) -> Vectors:
         """`plus` is the same for each view."""
         return layer(x.float()) if plus is None else layer(x.float()) + plus
 
     def linear(
         self,
-        x: Rows,
+        x: Vectors,
         weight: Weight,
         bias: Float[Tensor, " _output"] | None = None,
         *,
         gelu: bool = False,
-        onto: Rows | None = None,
+        onto: Vectors | None = None,
         precise: bool = False,
-    ) -> Rows:
+    ) -> Vectors:
         """It takes at most one of the four options.
 
         The result is float32 if `precise`, or if it is added `onto` a float32 tensor, which may be overwritten.
@@ -156,4 +159,4 @@ class Ops:
     def gaussians(self, outputs: head.Outputs, cameras: Cameras, unit: float, into: Gaussians | None) -> Gaussians:
         """`head.to_gaussians`, written `into` those if they are given."""
         gaussians = head.to_gaussians(outputs, cameras, unit)
-        return gaussians if into is None else into.fill(gaussians)
+        return gaussians if into is None else into.copy_(gaussians)

@@ -12,8 +12,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from mvp_nerfstudio.kernels.winograd import FILTER_TRANSFORM, to_pixels, to_points
 from mvp_nerfstudio.network.ops.plain import Map, Ops
+from mvp_nerfstudio.network.ops.winograd_arithmetic import FILTER_TRANSFORM, to_pixels, to_points
 
 T = TypeVar("T")
 

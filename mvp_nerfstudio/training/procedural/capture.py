@@ -6,9 +6,9 @@ from random import Random
 
 from PIL import Image
 
+from mvp_nerfstudio.capture.frames import Photo
 from mvp_nerfstudio.geometry.cameras import flip_opengl
 from mvp_nerfstudio.report import progress
-from mvp_nerfstudio.scene.capture import Photo
 from mvp_nerfstudio.training.procedural.layouts import Kind
 from mvp_nerfstudio.training.procedural.scene import Scene
 from mvp_nerfstudio.training.procedural.walks import orbit, random_walk

@@ -1,0 +1,1 @@
+"""Scores of pictures and splats, and the paper's protocol."""

@@ -1,1 +1,0 @@
-"""From a capture to a splat: view choice, compaction, refinement and files."""

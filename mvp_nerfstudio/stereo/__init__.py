@@ -1,0 +1,1 @@
+"""The packaged predictor: depth from plane sweeps, and a network that corrects it."""

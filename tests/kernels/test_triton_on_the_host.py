@@ -1,0 +1,90 @@
+"""The Triton kernels without a GPU: run by Triton's interpreter, and compiled for cards that they are meant for.
+
+Triton reads its mode when a kernel is defined, so each check is a process of its own.
+"""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from mvp_nerfstudio import predictors
+from mvp_nerfstudio.network.config import NetworkConfig
+from mvp_nerfstudio.network.ops import Ops
+from mvp_nerfstudio.splat import loss, ssim
+from mvp_nerfstudio.stereo import matching
+from mvp_nerfstudio.training.procedural import orbit
+from tests.helpers import golden_network, relative_error
+
+pytest.importorskip("triton")
+# What every card with bfloat16 gives a program.
+SHARED_BYTES = 99 * 1024
+
+
+def errors():
+    """Against plain torch, as shares of what is allowed. The network is the smallest that takes them all."""
+    from mvp_nerfstudio.network.ops.cuda import TritonOps
+    from mvp_nerfstudio.splat import loss_cuda
+    from mvp_nerfstudio.stereo import matching_cuda
+
+    torch.manual_seed(0)
+    network = golden_network(NetworkConfig(widths=(64, 64, 128), depths=(1, 2, 2), patch_size=4, fusion_width=256))
+    cameras = orbit(2, 13, 16, degrees=40)
+    inputs = torch.rand(2, 3, 13, 16), cameras.intrinsics, cameras.camera_to_world
+    exact = network.predict(*inputs, precision="float32")
+    # cuBLAS alone has products of mixed types.
+    TritonOps.linear = Ops.linear
+    predictors.choose = lambda *_, **__: TritonOps(torch.device("cpu"))
+    found = {
+        name: relative_error(tensor, getattr(exact, name)) / 0.04
+        for name, tensor in network.predict(*inputs).tensors().items()
+    }
+
+    greys, neighbours = torch.rand(9, 11) + 0.3 * torch.rand(3, 9, 11), torch.tensor([[1, 2], [0, 2], [0, 1]])
+    warps, planes, costs = torch.eye(3, 4) + 0.02 * torch.randn(3, 2, 3, 4), torch.rand(3, 2), torch.rand(1, 3, 4, 24)
+    expected = matching.costs(greys, neighbours, warps, planes, range(1, 2))
+    found["costs"] = relative_error(matching_cuda.costs(greys, neighbours, warps, planes, range(1, 2)), expected) / 1e-4
+    found["smoothing"] = relative_error(matching_cuda.smoothed(costs), matching.smoothed(costs)) / 1e-4
+    (image, photo), weights = torch.rand(2, 3, 13, 15), (0.4, 1.0, 2.0)
+    expected = torch.func.grad(loss.loss)(image, photo, weights)
+    return found | {"loss": relative_error(loss_cuda.gradient(image, photo, ssim.TAPS, weights), expected) / 1e-4}
+
+
+def interpret():
+    import triton.language as tl
+
+    from mvp_nerfstudio.network.ops import winograd_arithmetic
+
+    # The interpreter wants the language in each kernel's module.
+    winograd_arithmetic.tl = ssim.tl = tl
+    found = errors()
+    assert all(share < 1 for share in found.values()), found
+
+
+def compile_for(capability):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from mvp_nerfstudio.network.ops.cuda import TritonOps
+
+    class Driver:
+        get_current_device = get_current_stream = staticmethod(lambda *_: 0)
+        get_current_target = staticmethod(lambda: GPUTarget("cuda", capability, 32))
+
+    run, shared = triton.JITFunction.run, {}
+
+    def only_compile(kernel, *arguments, warmup, **options):
+        shared[kernel] = max(shared.get(kernel, 0), run(kernel, *arguments, warmup=True, **options).metadata.shared)
+
+    triton.runtime.driver.set_active(Driver)
+    triton.JITFunction.run, TritonOps._error = only_compile, lambda *_: 0
+    errors()
+    assert len(shared) == 10 and max(shared.values()) <= SHARED_BYTES
+
+
+@pytest.mark.parametrize(("call", "interpreted"), [("interpret()", "1"), ("compile_for(86)", "0")])
+def test_the_kernels_are_right_and_compile(call, interpreted):
+    statement = f"from tests.kernels.test_triton_on_the_host import *; {call}"
+    subprocess.run([sys.executable, "-c", statement], env=os.environ | {"TRITON_INTERPRET": interpreted}, check=True)

@@ -1,0 +1,143 @@
+import math
+from random import Random
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from mvp_nerfstudio import MVPNetwork, memory, reconstruct
+from mvp_nerfstudio.capture.frames import CACHE_BYTES, Capture, Photo
+from mvp_nerfstudio.evaluation.metrics import psnr
+from mvp_nerfstudio.files import replacing
+from mvp_nerfstudio.pipeline import Job
+from mvp_nerfstudio.render import render
+from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.splat.refinement import Refinement
+from mvp_nerfstudio.stereo.pose_check import judge_poses
+from mvp_nerfstudio.training.procedural import Scene, orbit
+from mvp_nerfstudio.training.procedural.walks import looking
+from tests.helpers import random_similarity, read_ply
+
+CAMERAS = orbit(15, 150, 100, degrees=120)
+HELD_OUT = [2, 7, 12]
+TRAINING = torch.tensor([frame for frame in range(15) if frame not in HELD_OUT])
+
+
+@pytest.fixture(scope="module")
+def images():
+    scene = Scene()
+    return torch.stack([scene.photograph(CAMERAS[frame]) for frame in range(15)])
+
+
+def run(images, cameras=CAMERAS, frames=TRAINING, **options):
+    options = {"weights": "packaged", "max_gaussians": 15_000, "steps": 150, "device": "cpu"} | options
+    return reconstruct(images[frames], cameras.intrinsics[frames], cameras.camera_to_world[frames], **options)
+
+
+def score(splat, images, cameras=CAMERAS):
+    return sum(psnr(render(splat, cameras[frame]).over(0.0), images[frame]) for frame in HELD_OUT) / len(HELD_OUT)
+
+
+@pytest.fixture(scope="module")
+def result(images):
+    return run(images)
+
+
+def test_the_saved_file_is_the_result_and_shows_unseen_views(result, images, tmp_path):
+    result.save_ply(tmp_path / "new" / "splat.ply")
+    saved = read_ply(tmp_path / "new" / "splat.ply")
+    assert all(torch.equal(getattr(saved, name), tensor) for name, tensor in result.splat.tensors().items())
+    assert score(saved, images) > 27 and result.psnr["refinement"] > result.psnr["compaction"] + 3
+
+
+def test_frame_unit_and_order_do_not_matter(result, images):
+    moved = CAMERAS.moved(random_similarity(5, scale=1000.0))
+    other = run(images, moved, TRAINING[torch.randperm(12, generator=torch.Generator().manual_seed(1))])
+    assert score(other.splat, images, moved) == pytest.approx(score(result.splat, images), abs=0.3)
+
+
+def test_the_same_seed_gives_the_same_splat(result, images):
+    assert torch.equal(run(images).splat.means, result.splat.means)
+
+
+@pytest.mark.parametrize(("frames", "sh_degree"), [([6, 8], 0), ([5, 6, 8], 3)])
+def test_a_few_photos_beat_showing_the_nearest(images, frames, sh_degree):
+    splat = run(images, frames=frames, sh_degree=sh_degree, steps=30).splat
+    assert splat.sh_degree == sh_degree
+    assert psnr(render(splat, CAMERAS[7]).over(0.0), images[7]) > psnr(images[6], images[7]) + 2
+
+
+def test_a_setting_past_its_limit_is_refused(images):
+    with pytest.raises(MVPError, match="sh_degree must be from 0 to 3"):
+        run(images, sh_degree=4)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "a").write_bytes(b"old")
+    with pytest.raises(MVPError, match="could not be written"), replacing(tmp_path / "a") as file:
+        file.write(b"new")
+        raise OSError
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_portrait_photos_among_landscape_ones_lose_nothing(images):
+    network, scores = MVPNetwork.from_pretrained("packaged", device="cpu"), []
+    for turned in ([], TRAINING[::3].tolist()):
+        cameras = [CAMERAS[i].quarter_turned() if i in turned else CAMERAS[i] for i in TRAINING.tolist()]
+        photos = [Photo.of(images[i].rot90(int(i in turned), (1, 2))) for i in TRAINING.tolist()]
+        capture = Capture(cameras, photos.__getitem__, network.device)
+        scores.append(score(Job.plan(capture, network, max_gaussians=15_000).feed_forward(), images))
+    assert scores[1] == pytest.approx(scores[0], abs=0.5)
+
+
+def ring():
+    angles = torch.arange(24) * (2 * math.pi / 24)
+    eyes = torch.stack([3 * angles.cos(), 3 * angles.sin(), torch.ones(24)], dim=1)
+    return looking(eyes, eyes * torch.tensor([0, 0, 1]), torch.tensor([0.0, 0, 1]).expand(24, 3), 0.8, 80, 120)
+
+
+def straight_down():
+    eyes = F.pad(torch.cartesian_prod(torch.linspace(-1, 1, 4), torch.linspace(-1, 1, 6)), (0, 1), value=2.6)
+    up = torch.tensor([0.0, 1, 0]) * (1 - 2 * (torch.arange(24) // 6 % 2))[:, None]
+    return looking(eyes, eyes * torch.tensor([1, 1, 0]), up, 0.8, 80, 120)
+
+
+@pytest.mark.parametrize("walk", [ring, straight_down])
+def test_a_walk_whose_axes_cancel_beats_showing_the_nearest_photo(walk):
+    cameras, scene = walk(), Scene()
+    images = torch.stack([scene.photograph(cameras[view]) for view in range(24)])
+    splat = run(images, cameras, [view for view in range(24) if view % 12 != 8], steps=60).splat
+    assert (
+        psnr(render(splat, cameras[8]).over(0.0), images[8]) > max(psnr(images[view], images[8]) for view in (7, 9)) + 3
+    )
+
+
+def test_too_little_memory_is_found_before_any_photo_is_read(monkeypatch):
+    network = MVPNetwork.from_pretrained("packaged", device="cpu")
+    capture = Capture([CAMERAS[frame].resized(3000, 2000) for frame in range(15)], pytest.fail, network.device)
+    monkeypatch.setattr(memory, "available", lambda device: 4 * 2**30)
+    with pytest.raises(MVPError, match=r"15 views .* 4\.0 GiB is free\. Lower num_views"):
+        Job.plan(capture, network, input_resolution=3000)
+
+
+def test_a_long_capture_is_refined_from_as_many_photos_as_stay_in_memory(result, images, monkeypatch):
+    monkeypatch.setitem(CACHE_BYTES, "cpu", 20 * 5 * 150 * 100)
+    read, cameras = [], orbit(300, 150, 100, degrees=120)
+    capture = Capture(
+        [cameras[i] for i in range(300)], lambda i: read.append(i) or Photo.of(images[0]), torch.device("cpu")
+    )
+    refinement = Refinement(result.splat, capture, 50, 0.01)
+    for _ in range(50):
+        refinement.step()
+    assert len(read) == len(set(read)) == 20
+
+
+def test_shuffled_poses_are_a_misfit_and_a_few_distant_ones_only_a_doubt():
+    cameras, scene = orbit(16, 150, 220, degrees=200), Scene()
+    photos = [Photo.of(scene.photograph(cameras[view])) for view in range(16)]
+
+    def verdict(frames, poses):
+        return judge_poses(Capture([cameras[i] for i in poses], lambda i: photos[frames[i]], torch.device("cpu")))
+
+    assert verdict(range(16), range(16)).doubt is None and verdict(range(16), Random(0).sample(range(16), 16)).misfit
+    assert (sparse := verdict([0, 7, 15], [0, 7, 15])).doubt and not sparse.misfit
