@@ -113,7 +113,7 @@ def test_what_the_goldens_do_not_reach():
     gaussians = head.to_gaussians(torch.full((1, 2, 2, 31), 30.0), orbit(1, 2, 2), 1.0)
     assert (gaussians.log_scales == -1.2).all()
     attention = Attention(64)
-    for norm in (attention.q_norm, attention.k_norm):
+    for norm in (attention.query_norm, attention.key_norm):
         assert norm(torch.full((64,), 1e-3))[0].item() == pytest.approx(1e-3 / math.sqrt(1e-6 + 1e-5))
 
 

@@ -124,7 +124,7 @@ def test_convolution_on_heavy_tails(fast, size):
         after = {"plus": heavy_tailed(fast, *size, 320), "coarser": coarser, "relu": True}
     for options in ({}, after):
         assert error(fast, "convolve", x, layer, **options) < 0.015
-        assert fast.sound() and derived(layer.weight)[type(fast)]
+        assert not fast.overflowed() and derived(layer.weight)[type(fast)]
         layer.weight.normal_(std=0.02)
 
 
@@ -154,7 +154,10 @@ def test_an_outlier_past_the_range_of_float16_is_noticed(fast):
     layer, x = nn.Conv2d(64, 256, 3, padding=1).to(fast.device), heavy_tailed(fast, 2, 20, 20, 64)
     x[1, 0, 0] = 1e6
     found = error(fast, "convolve", x, layer, relu=True)
-    assert (found if fast.sound() else error(fast, "convolve", x, layer, relu=True)) < 0.015 and fast.sound()
+    if fast.overflowed():
+        fast.avoid_overflow()
+        found = error(fast, "convolve", x, layer, relu=True)
+    assert found < 0.015 and not fast.overflowed()
 
 
 @pytest.mark.parametrize("side", [4, 8])
