@@ -13,6 +13,7 @@ import tyro
 
 from benchmarks.measuring import timed
 from mvp_nerfstudio.geometry.rotations import quat_to_matrix
+from mvp_nerfstudio.settings import Quality
 
 Variant = Literal["plain", "moved", "renamed", "both"]
 
@@ -40,7 +41,15 @@ def disguise(folder: Path, variant: Variant) -> np.ndarray:
 
 
 def main(
-    captures: list[Path], /, *, scorer: Path, work: Path, long_side: int = 480, variant: Variant = "plain"
+    captures: list[Path],
+    /,
+    *,
+    scorer: Path,
+    work: Path,
+    long_side: int = 480,
+    variant: Variant = "plain",
+    quality: Quality = "default",
+    match_exposure: bool = False,
 ) -> None:
     """Split each capture, train, export, and score the exported file on the frames left out.
 
@@ -50,13 +59,19 @@ def main(
         work: A folder for the runs.
         long_side: The photos' size, for training and scoring.
         variant: How to disguise the capture first.
+        quality: The level to run at.
+        match_exposure: Off is the protocol of published scores.
     """
     for capture in captures:
-        folder, size = work / f"{capture.name}-{long_side}-{variant}", ["--long-side", str(long_side)]
+        folder, size = (
+            work / f"{capture.name}-{long_side}-{variant}-{quality}{'-matched' * match_exposure}",
+            ["--long-side", str(long_side)],
+        )
         data, run = folder / "data", folder / "outputs" / "data" / "mvp" / "run"
         subprocess.run([sys.executable, scorer, "split", capture, data, *size], check=True)
         change = disguise(data, variant)
         train = ["ns-train", "mvp", "--data", data, "--output-dir", folder / "outputs", "--timestamp", "run"]
+        train += ["--quality", quality, "--pipeline.model.match-exposure", match_exposure]
         seconds, memory = timed([*train, "--pipeline.model.weights", "packaged"], folder / "train.log")
         export = ["ns-export", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", folder]
         export_seconds, _ = timed(export, folder / "export.log")

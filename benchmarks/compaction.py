@@ -1,8 +1,8 @@
 """What compaction costs on Gaussians that behave like the released model's: python -m benchmarks.compaction"""
 
-import torch
 import tyro
 
+from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.predictors import MVPNetwork
@@ -13,7 +13,7 @@ from tests.released_like import ReleasedLike
 def main(views: int = 16, height: int = 544, width: int = 960) -> None:
     """Score held-out frames from the raw Gaussians, and after default compaction and refinement on the CPU."""
     example = ReleasedLike(views, height, width)
-    settings = default_settings(torch.device("cpu"), MVPNetwork().predictor, views, max(height, width))
+    settings = default_settings(example.capture, Viewpoints(example.capture.poses), MVPNetwork().predictor, "default")
     raw = Gaussians.cat(list(example))
     hidden = (raw.seen_from(example.held_out[1][0].centres).opacity_logits.sigmoid() < 0.01).float().mean()
     print(

@@ -22,7 +22,8 @@ def scene(
 
     Args:
         directory: A new or empty folder.
-        kind: The tidy showroom, or one of the kinds of scene that the packaged network was trained on.
+        kind: The tidy showroom, a street that is as long as the frames are many, or one of the kinds of scene
+            that the packaged network was trained on.
         frames: How many photos to take.
         width: The photos' width in pixels.
         height: The photos' height in pixels.

@@ -16,7 +16,7 @@ from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import drawing_device
-from mvp_nerfstudio.settings import check_choices, default_resolution
+from mvp_nerfstudio.settings import Quality, check_choices, default_resolution
 from mvp_nerfstudio.splat.formats.ply import write_ply
 from mvp_nerfstudio.stereo.pose_check import Verdict, judge_poses
 
@@ -43,6 +43,8 @@ def reconstruct(
     camera_to_world: Float[Tensor, "view 4 4"],
     *,
     weights: str | Path | MVPNetwork = "auto",
+    quality: Quality = "default",
+    match_exposure: bool = True,
     num_views: int | None = None,
     input_resolution: int | None = None,
     resolution: int | None = None,
@@ -54,7 +56,7 @@ def reconstruct(
 ) -> Reconstruction:
     """Make a splat from undistorted photos, given as to `MVPNetwork.predict` but in any order.
 
-    Options left at None follow the device and the weights, as in `ns-train mvp`.
+    Options left at None follow the quality level, the capture, the device and the weights, as in `ns-train mvp`.
     """
     start = perf_counter()
     photos = ViewSet.checked(images, intrinsics, camera_to_world)
@@ -73,7 +75,8 @@ def reconstruct(
     to_canonical = canonical_frame(photos.cameras.camera_to_world)
     views = ViewSet(images, photos.cameras.moved(to_canonical))
     capture = Capture.of(views, resolution or default_resolution(drawing), drawing)
-    job, fit = Job.plan(capture, network, **choices), judge_poses(capture)
+    job = Job.plan(capture, network, quality, match_exposure=match_exposure, **choices)
+    fit = judge_poses(capture, job.survey.agreement)
     del network
     splat = job.refined(job.feed_forward(), seed).drawable()
     return Reconstruction(splat.moved(to_canonical.inverse()), job.inputs, job.psnr, fit, perf_counter() - start)

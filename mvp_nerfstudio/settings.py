@@ -1,24 +1,34 @@
-"""The sizes of a reconstruction, and their defaults for a device and a network."""
+"""The sizes of a reconstruction, and their defaults for a device, a quality level and a capture."""
 
+import math
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import torch
 
+from mvp_nerfstudio.capture.frames import Capture
+from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
 from mvp_nerfstudio.network.prediction import Predictor
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.splat.refinement import LARGE_ABOVE
 
 LIMITS = {
-    "num_views": (2, 1024),
+    "num_views": (2, 20_000),
     "input_resolution": (32, 4096),
     "resolution": (32, 8192),
     "max_gaussians": (1000, 50_000_000),
     "sh_degree": (0, MAX_DEGREE),
     "steps": (0, 10_000_000),
 }
+Quality = Literal["preview", "default", "best"]
+
 # Fewer frames than this get fewer steps and Gaussians: more would only fit the training frames better.
 MANY_FRAMES, MIN_STEPS = 27, 300
+# A capture's extent is the number of frames that it takes to come within this many radians of all.
+EXTENT_GAP = 0.3
+# Gaussians for each unit of extent are counted for photos of this many pixels, and follow the photos' side.
+NOMINAL_PIXELS = 960 * 540
+MAX_DEFAULT_GAUSSIANS = 4_000_000
 
 
 def check_choices(choices: dict[str, int | None]) -> None:
@@ -39,79 +49,112 @@ class Settings:
     sh_degree: int
     steps: int
     budget_may_grow: bool = True
+    match_exposure: bool = True
 
     def overridden(self, **choices: int | None) -> "Settings":
         """With the user's choices in place of the defaults. None is no choice."""
         check_choices(choices)
-        chosen = {name: value for name, value in choices.items() if value is not None}
+        chosen: dict[str, Any] = {name: value for name, value in choices.items() if value is not None}
         return replace(self, **chosen, budget_may_grow=self.budget_may_grow and "max_gaussians" not in chosen)
 
 
 def default_resolution(device: torch.device) -> int:
-    return 1600 if device.type == "cuda" else 960
+    return 1600 if device.type == "cuda" else 1000
 
 
 @dataclass(frozen=True)
-class Effort:
-    gaussians: int
-    steps: int
+class Level:
+    """What a quality level spends. Each amount follows the capture's size, above a least value."""
 
-
-@dataclass(frozen=True)
-class Defaults:
-    num_views: int
-    input_resolution: int
+    view_gap: float
+    """Every frame is within this many radians of an input view."""
+    least_views: int
+    input_pixels: int
+    """The inputs share this many pixels, within the range of `input_sides`."""
+    input_sides: tuple[int, int]
+    gaussians_per_extent: int
+    least_gaussians: int
+    passes: int
+    """Refinement steps for each frame's worth of the capture."""
+    least_steps: int
     sh_degree: int
-    small_photos: Effort
-    large_photos: Effort
-    few_frames_gaussians: int
-    """The budget at most, for fewer than MANY_FRAMES frames."""
 
 
-DEFAULTS = {
-    ("cpu", "stereo"): Defaults(
-        num_views=48,
-        input_resolution=480,
+LEVELS = {
+    ("cpu", "preview"): Level(
+        view_gap=0.35,
+        least_views=24,
+        input_pixels=1_800_000,
+        input_sides=(224, 320),
+        gaussians_per_extent=1000,
+        least_gaussians=50_000,
+        passes=5,
+        least_steps=800,
         sh_degree=2,
-        small_photos=Effort(gaussians=150_000, steps=1600),
-        large_photos=Effort(gaussians=200_000, steps=2200),
-        few_frames_gaussians=150_000,
     ),
-    ("cpu", "paper"): Defaults(
-        num_views=16,
-        input_resolution=960,
-        sh_degree=1,
-        small_photos=Effort(gaussians=500_000, steps=400),
-        large_photos=Effort(gaussians=500_000, steps=400),
-        few_frames_gaussians=500_000,
-    ),
-    ("cuda", "stereo"): Defaults(
-        num_views=64,
-        input_resolution=640,
+    ("cpu", "default"): Level(
+        view_gap=0.25,
+        least_views=48,
+        input_pixels=6_000_000,
+        input_sides=(320, 480),
+        gaussians_per_extent=3000,
+        least_gaussians=130_000,
+        passes=20,
+        least_steps=2400,
         sh_degree=2,
-        small_photos=Effort(gaussians=300_000, steps=2000),
-        large_photos=Effort(gaussians=400_000, steps=2000),
-        few_frames_gaussians=200_000,
     ),
-    ("cuda", "paper"): Defaults(
-        num_views=64,
-        input_resolution=960,
-        sh_degree=2,
-        small_photos=Effort(gaussians=600_000, steps=1400),
-        large_photos=Effort(gaussians=600_000, steps=1400),
-        few_frames_gaussians=600_000,
+    ("cpu", "best"): Level(
+        view_gap=0.15,
+        least_views=64,
+        input_pixels=16_000_000,
+        input_sides=(400, 640),
+        gaussians_per_extent=6000,
+        least_gaussians=250_000,
+        passes=50,
+        least_steps=7000,
+        sh_degree=3,
     ),
 }
+LEVELS |= {
+    ("cuda", "preview"): LEVELS["cpu", "preview"],
+    ("cuda", "default"): replace(LEVELS["cpu", "best"], passes=20, least_steps=2400, sh_degree=2),
+    ("cuda", "best"): replace(LEVELS["cpu", "best"], gaussians_per_extent=10_000, least_gaussians=400_000),
+}
+# The paper's network attends to all its views at once, so their number does not follow the capture.
+PAPER_VIEWS = {"cpu": 16, "cuda": 64}
 
 
-def default_settings(device: torch.device, predictor: Predictor, frames: int, long_side: int) -> Settings:
-    """For `frames` training photos of `long_side` pixels, drawn on `device`."""
-    row, trained = DEFAULTS[device.type, predictor.kind], predictor.pyramid.config
-    views, inputs = row.num_views, row.input_resolution
+def _views(
+    device: torch.device, predictor: Predictor, level: Level, viewpoints: Viewpoints, aspect: float
+) -> tuple[int, int]:
+    """Their number and long side."""
     if predictor.kind == "paper":
         # Without a hint to lean on, a network knows only the sizes that it was trained at.
-        views, inputs = min(views, trained.trained_views), min(inputs, trained.trained_side)
-    effort = row.large_photos if long_side > LARGE_ABOVE else row.small_photos
-    budget = effort.gaussians if frames >= MANY_FRAMES else min(effort.gaussians, row.few_frames_gaussians)
-    steps = min(effort.steps, max(MIN_STEPS, effort.steps * frames // MANY_FRAMES))
-    return Settings(views, inputs, default_resolution(device), budget, row.sh_degree, steps)
+        trained = predictor.pyramid.config
+        return min(PAPER_VIEWS[device.type], trained.trained_views), trained.trained_side
+    views, (shortest, longest) = max(level.least_views, viewpoints.needed(level.view_gap)), level.input_sides
+    side = math.sqrt(aspect * level.input_pixels / min(views, len(viewpoints)))
+    return views, min(max(32 * round(side / 32), shortest), longest)
+
+
+def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predictor, quality: Quality) -> Settings:
+    if (capture.device.type, quality) not in LEVELS:
+        raise MVPError(f"quality must be preview, default or best, not {quality!r}.")
+    level, first = LEVELS[capture.device.type, quality], capture.cameras[0]
+    aspect = max(first.height, first.width) / min(first.height, first.width)
+    worth = float(viewpoints.worth().sum())
+    few, sharpness = min(1.0, worth / MANY_FRAMES), math.sqrt(first.height * first.width / NOMINAL_PIXELS)
+    gaussians = max(
+        level.least_gaussians * min(1.0, math.sqrt(few) * 3 * sharpness),
+        level.gaussians_per_extent * viewpoints.needed(EXTENT_GAP) * sharpness,
+        LIMITS["max_gaussians"][0],
+    )
+    views, side = _views(capture.device, predictor, level, viewpoints, aspect)
+    return Settings(
+        num_views=views,
+        input_resolution=side,
+        resolution=default_resolution(capture.device),
+        max_gaussians=min(int(round(gaussians, -3)), MAX_DEFAULT_GAUSSIANS),
+        sh_degree=level.sh_degree,
+        steps=int(round(max(MIN_STEPS, few * level.least_steps, level.passes * worth), -2)),
+    )

@@ -6,16 +6,19 @@ import torch
 import torch.nn.functional as F
 
 from mvp_nerfstudio import MVPNetwork, memory, reconstruct
-from mvp_nerfstudio.capture.frames import CACHE_BYTES, Capture, Photo
+from mvp_nerfstudio.capture.frames import Capture, Photo
+from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.files import replacing
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.splat.refinement import Refinement
+from mvp_nerfstudio.settings import default_settings
 from mvp_nerfstudio.stereo.pose_check import judge_poses
+from mvp_nerfstudio.stereo.predictor import StereoPredictor
+from mvp_nerfstudio.stereo.survey import Survey
 from mvp_nerfstudio.training.procedural import Scene, orbit
-from mvp_nerfstudio.training.procedural.walks import looking
+from mvp_nerfstudio.training.procedural.walks import looking, street_walk
 from tests.helpers import random_similarity, read_ply
 
 CAMERAS = orbit(15, 150, 100, degrees=120)
@@ -120,16 +123,36 @@ def test_too_little_memory_is_found_before_any_photo_is_read(monkeypatch):
         Job.plan(capture, network, input_resolution=3000)
 
 
-def test_a_long_capture_is_refined_from_as_many_photos_as_stay_in_memory(result, images, monkeypatch):
-    monkeypatch.setitem(CACHE_BYTES, "cpu", 20 * 5 * 150 * 100)
-    read, cameras = [], orbit(300, 150, 100, degrees=120)
-    capture = Capture(
-        [cameras[i] for i in range(300)], lambda i: read.append(i) or Photo.of(images[0]), torch.device("cpu")
-    )
-    refinement = Refinement(result.splat, capture, 50, 0.01)
-    for _ in range(50):
-        refinement.step()
-    assert len(read) == len(set(read)) == 20
+def street(frames, height=54, width=96):
+    cameras = street_walk(frames, height, width)
+    scene = Scene(0, "street", cameras)
+    return cameras, torch.stack([scene.photograph(cameras[frame]) for frame in range(frames)])
+
+
+def test_a_long_walk_in_several_windows_is_as_good_as_in_one_and_raises_no_doubt(monkeypatch):
+    (cameras, images), scores = street(72), []
+    for at_once in (128, 16):
+        monkeypatch.setattr(StereoPredictor, "views_at_once", at_once)
+        result = run(images, cameras, [frame for frame in range(72) if frame % 9 != 4], steps=200, max_gaussians=8000)
+        pairs = [(render(result.splat, cameras[frame]).over(0.0), images[frame]) for frame in range(4, 72, 9)]
+        scores.append(sum(psnr(*pair) for pair in pairs) / len(pairs))
+        assert result.poses.doubt is None and len(result.splat) <= 8000
+    assert scores[1] > scores[0] - 0.5 > 22
+
+
+def test_each_level_spends_more_and_a_longer_capture_gets_more():
+    predictor = MVPNetwork.from_pretrained("packaged", device="cpu").predictor
+
+    def spent(frames, quality):
+        cameras = street_walk(frames, 540, 960)
+        capture = Capture([cameras[frame] for frame in range(frames)], pytest.fail, torch.device("cpu"))
+        settings = default_settings(capture, Viewpoints(capture.poses, torch.full([frames], 4.0)), predictor, quality)
+        return torch.tensor([settings.num_views, settings.max_gaussians, settings.steps])
+
+    assert ((spent(500, "preview") < spent(500, "default")) & (spent(500, "default") < spent(500, "best"))).all()
+    assert (spent(2000, "default") / spent(500, "default")).tolist() == pytest.approx([4, 4, 4], rel=0.1)
+    with pytest.raises(MVPError, match="quality must be"):
+        spent(10, "good")
 
 
 def test_shuffled_poses_are_a_misfit_and_a_few_distant_ones_only_a_doubt():
@@ -137,7 +160,8 @@ def test_shuffled_poses_are_a_misfit_and_a_few_distant_ones_only_a_doubt():
     photos = [Photo.of(scene.photograph(cameras[view])) for view in range(16)]
 
     def verdict(frames, poses):
-        return judge_poses(Capture([cameras[i] for i in poses], lambda i: photos[frames[i]], torch.device("cpu")))
+        capture = Capture([cameras[i] for i in poses], lambda i: photos[frames[i]], torch.device("cpu"))
+        return judge_poses(capture, Survey.of(capture).agreement)
 
     assert verdict(range(16), range(16)).doubt is None and verdict(range(16), Random(0).sample(range(16), 16)).misfit
     assert (sparse := verdict([0, 7, 15], [0, 7, 15])).doubt and not sparse.misfit

@@ -14,7 +14,7 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.cameras import Cameras, stack
 from mvp_nerfstudio.geometry.views import ViewSet
 
-CACHE_BYTES = {"cpu": 2**30, "cuda": 2**31}
+CACHE_BYTES = {"cpu": 3 * 2**29, "cuda": 2**31}
 MAX_READERS = 8
 
 
@@ -42,6 +42,11 @@ class Photo:
         return torch.ones_like(self.pixels[0]).float() if self.mask is None else self.mask.float()
 
     @property
+    def shown(self) -> Float[Tensor, "height width"]:
+        """Ones where the photo counts and is not empty space."""
+        return self.counted if self.alpha is None else self.counted * (self.alpha > 127)
+
+    @property
     def bytes(self) -> int:
         return sum(planes.nbytes for planes in vars(self).values() if planes is not None)
 
@@ -57,8 +62,14 @@ class Photo:
             return self
 
         def smoothly(planes: Tensor) -> Tensor:
-            values = F.interpolate(planes[None].float(), (height, width), mode="bicubic", antialias=True)[0]
-            return values.round_().clamp_(0, 255).byte()
+            # The CPU resizes bytes several times as fast as floats. A GPU cannot.
+            values = F.interpolate(
+                planes[None].float() if planes.is_cuda else planes[None],
+                (height, width),
+                mode="bicubic",
+                antialias=True,
+            )[0]
+            return values.round_().clamp_(0, 255).byte() if planes.is_cuda else values.contiguous()
 
         mask = None if self.mask is None else F.adaptive_avg_pool2d(self.mask[None].float(), (height, width))[0] > 0.99
         depth = self.depth
@@ -85,8 +96,8 @@ class Capture:
         self.poses = torch.stack([camera.camera_to_world for camera in cameras])
         self.long_side = max(max(camera.height, camera.width) for camera in cameras)
         self._room = CACHE_BYTES.get(device.type, CACHE_BYTES["cpu"])
-        # How many frames stay in the cache, each with a mask and a smaller copy.
-        self.capacity = max(8, self._room // (5 * max(camera.height * camera.width for camera in cameras)))
+        # How many frames stay in the cache, each with a mask.
+        self.capacity = max(8, self._room // (4 * max(camera.height * camera.width for camera in cameras)))
         self._photos, self._held, self._lock = OrderedDict[tuple[int, int, int], Photo](), 0, Lock()
         self._on_device: dict[tuple[int, int], Cameras] = {}
 

@@ -78,6 +78,12 @@ class Cameras:
         """With `margin` more pixels on every side."""
         return self.window(-margin, -margin, self.height + 2 * margin, self.width + 2 * margin)
 
+    def every(self, stride: int, top: int, left: int) -> "Cameras":
+        """The camera of `image[top::stride, left::stride]`."""
+        shift = like([0, 0, left + 0.5 - stride / 2, top + 0.5 - stride / 2], self.intrinsics)
+        height, width = len(range(top, self.height, stride)), len(range(left, self.width, stride))
+        return Cameras((self.intrinsics - shift) / stride, self.camera_to_world, height, width)
+
     def within(self, long_side: int) -> "Cameras":
         """Shrunk, if need be, until the longer side is at most `long_side`."""
         factor = min(1.0, long_side / max(self.height, self.width))

@@ -143,11 +143,6 @@ def _scatter(builder: Any, data: Any, offset: Any, stride: Any, count: Any, valu
         builder.store(builder.extract_element(values, I32(lane)), pointer)
 
 
-def _take(builder: Any, data: Any, offset: Any, positions: Any) -> Any:
-    start, whole = builder.gep(data, [offset]), builder.fptosi(positions, INTS)
-    return _collect(builder, [builder.gep(start, [builder.extract_element(whole, I32(i))]) for i in range(LANES)])
-
-
 def _sums(builder: Any, vectors: Any) -> Any:
     level = cgutils.unpack_tuple(builder, vectors)
     evens, odds = indices(range(0, 2 * LANES, 2)), indices(range(1, 2 * LANES, 2))
@@ -216,8 +211,6 @@ store = operation(types.void, "aiv", lambda b, data, offset, x: b.store(x, vecto
 # gather(array, offset, stride, count), scatter(..., x): `count` evenly spaced elements.
 gather = operation(vector, "aiii", lambda b, *where: _collect(b, _strided(b, *where)))
 scatter = operation(types.void, "aiiiv", _scatter)
-# take(array, offset, positions): any elements; positions are whole numbers below 2²⁴.
-take = operation(vector, "aiv", _take)
 prefetch = operation(types.void, "ai", emit_prefetch)
 
 # next_ticket(counter): 0, 1, 2, ... across threads, to hand out uneven work.

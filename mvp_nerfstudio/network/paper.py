@@ -54,6 +54,7 @@ class PaperDecoder:
 class PaperPredictor(nn.Module):
     kind: Kind = "paper"
     takes_turned_photos = False
+    views_at_once: int | None = None
     bytes_per_pixel = 0
 
     def __init__(self, config: NetworkConfig) -> None:

@@ -89,6 +89,8 @@ class Predictor(Protocol):
     pyramid: Pyramid
     takes_turned_photos: bool
     """Whether a photo may be laid on its side to match the others' shape."""
+    views_at_once: int | None
+    """More views than this are taken in windows of neighbours. None takes any number together."""
     bytes_per_pixel: int
     """The memory that it keeps of each input pixel, beside the pyramid's."""
 

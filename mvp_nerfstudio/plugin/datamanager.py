@@ -26,9 +26,9 @@ from mvp_nerfstudio.settings import default_resolution
 class MVPDataManagerConfig(FullImageDatamanagerConfig):
     _target: type = field(default_factory=lambda: MVPDataManager)
     num_views: int | None = None
-    """How many training frames the network takes as inputs. None suits the device and the weights."""
+    """How many training frames the network takes as inputs. None follows --quality, the capture and the weights."""
     input_resolution: int | None = None
-    """The most pixels on the long side of the network's inputs. None suits the device and the weights."""
+    """The most pixels on the long side of the network's inputs. None follows --quality, the capture and the weights."""
     resolution: int | None = None
     """The most pixels on a photo's long side, for refinement and evaluation. None suits the device."""
     run_dir: tyro.conf.Suppress[Path | None] = None

@@ -5,9 +5,21 @@ from nerfstudio.plugins.types import MethodSpecification
 from mvp_nerfstudio.plugin.network_trainer import NetworkTrainerConfig
 from mvp_nerfstudio.plugin.trainer import MVPTrainerConfig
 
+DESCRIPTION = """Multi-view Pyramid Transformer: predicts a Gaussian splat in one pass, then refines it.
+
+Most runs need only these options:
+
+--data PATH: the capture.
+
+--quality preview|default|best: for 300 photos on two CPU cores, about 45 seconds, 2.5 minutes or 10 minutes.
+
+--pipeline.model.max-gaussians N: a limit on the splat's size.
+
+--pipeline.model.match-exposure False: leave exposure changes in, as published scores do."""
+
 mvp = MethodSpecification(
     config=MVPTrainerConfig(),
-    description="Multi-view Pyramid Transformer: predicts a Gaussian splat in one pass, then refines it briefly.",
+    description=DESCRIPTION,
 )
 mvp_network = MethodSpecification(
     config=NetworkTrainerConfig(),

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from mvp_nerfstudio.capture.frames import Capture
 from mvp_nerfstudio.evaluation.lpips import lpips
-from mvp_nerfstudio.evaluation.metrics import psnr
+from mvp_nerfstudio.evaluation.metrics import picture_scores
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.harmonics import dc_to_color
@@ -33,7 +33,7 @@ from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
 from mvp_nerfstudio.render.panorama import render_rays
 from mvp_nerfstudio.report import MVPError, exit_on_error
-from mvp_nerfstudio.splat.ssim import ssim
+from mvp_nerfstudio.splat.refinement import Refinement
 from mvp_nerfstudio.splat.surface_colors import surface_colors
 
 NOT_EXPORTABLE = (
@@ -48,9 +48,11 @@ class MVPModelConfig(ModelConfig):
     weights: str = "auto"
     """auto, released, packaged or a file's path. auto takes the released weights if it can, else the packaged ones."""
     max_gaussians: int | None = None
-    """The splat's budget. None suits the device and the weights, and grows if compaction would cost over 3 dB."""
+    """The splat's budget. None follows --quality and the capture's size."""
     sh_degree: int | None = None
-    """The degree of the colours' spherical harmonics, 0 to 3. None suits the device."""
+    """The degree of the colours' spherical harmonics, 0 to 3. None follows --quality."""
+    match_exposure: bool = True
+    """Take each frame's exposure and white balance out of refinement. False is the protocol of published scores."""
     output: Literal["splat", "raw"] = "splat"
     """raw keeps the paper's output, for ns-eval: every pixel's Gaussian, view-dependent opacity, a white background
     and no refinement. It cannot be exported."""
@@ -78,6 +80,18 @@ class MVPModel(SplatfactoModel):
     def populate_modules(self) -> None:
         self.splat, self.near = Splat.empty(), NEAR_PLANE
         self.crop_box, self.background_color = None, torch.zeros(3)
+
+    @property
+    def splat(self) -> Splat:
+        """During refinement it is put together only when it is asked for."""
+        return self._splat.splat if isinstance(self._splat, Refinement) else self._splat
+
+    @splat.setter
+    def splat(self, splat: Splat) -> None:
+        self._splat: Splat | Refinement = splat
+
+    def follow(self, refinement: Refinement) -> None:
+        self._splat = refinement
 
     def describe(self, capture: Capture, *, with_lpips: bool) -> None:
         self._cameras, self._with_lpips = capture.cameras, with_lpips
@@ -192,7 +206,7 @@ class MVPModel(SplatfactoModel):
         rgb, photo = outputs["rgb"], batch["image"].to(self.device)
         counted = batch["mask"][..., 0].to(rgb) if "mask" in batch else None
         pair = rgb.permute(2, 0, 1), photo.permute(2, 0, 1), counted
-        scores = {"psnr": psnr(*pair), "ssim": float(ssim(*pair))}
+        scores = picture_scores(*pair)
         image = pair[0] if counted is None else torch.lerp(pair[1], pair[0], counted)
         if self._with_lpips and (perceptual := lpips(image, pair[1])) is not None:
             scores["lpips"] = perceptual

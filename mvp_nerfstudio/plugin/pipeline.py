@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
+import tyro
 from nerfstudio.pipelines.base_pipeline import VanillaPipeline, VanillaPipelineConfig
 
 from mvp_nerfstudio.geometry.rotations import Similarity
@@ -16,7 +17,7 @@ from mvp_nerfstudio.plugin.model import MVPModel, MVPModelConfig
 from mvp_nerfstudio.plugin.viewer_panel import InputsPanel
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import MVPError, exit_on_error
-from mvp_nerfstudio.settings import Settings
+from mvp_nerfstudio.settings import Quality, Settings
 from mvp_nerfstudio.stereo.pose_check import judge_poses
 
 FORMAT_VERSION = 1
@@ -32,7 +33,10 @@ class MVPPipelineConfig(VanillaPipelineConfig):
     model: MVPModelConfig = field(default_factory=MVPModelConfig)
     """The weights, and the splat that is made with them."""
 
-    def choices(self) -> dict[str, int | None]:
+    # The trainer's --quality.
+    quality: tyro.conf.Suppress[Quality] = "default"
+
+    def choices(self) -> dict[str, Any]:
         """The user's choices among the `Settings`."""
         data, model = self.datamanager, self.model
         sizes = {"num_views": data.num_views, "input_resolution": data.input_resolution, "resolution": data.resolution}
@@ -69,15 +73,18 @@ class MVPPipeline(VanillaPipeline):
             data = self.datamanager.config.data
             raise MVPError(f"{data} has one training photo, which shows no depth. MVP needs at least two.")
         network = load()
-        job = Job.plan(capture, network, raw=self.config.model.output == "raw", steps=steps, **self.config.choices())
+        config, choices = self.config, self.config.choices() | {"steps": steps}
+        raw, match_exposure = config.model.output == "raw", config.model.match_exposure
+        job = Job.plan(capture, network, config.quality, raw=raw, match_exposure=match_exposure, **choices)
         record: dict[str, Any] = {
             "weights": network.origin and {"source": network.origin.source, "sha256": network.origin.sha256},
+            "quality": config.quality,
             "settings": asdict(job.settings),
             "inputs": [str(dataset.image_filenames[index]) for index in job.inputs],
             "input_frames": job.inputs,
             "group_size": network.config.group_size,
             "input_size": capture.commonest_size(job.inputs, job.settings.input_resolution)[::-1],
-            "poses": asdict(judge_poses(capture)),
+            "poses": asdict(judge_poses(capture, job.survey.agreement)),
             "psnr": job.psnr,
         }
         del network
@@ -100,7 +107,10 @@ class MVPPipeline(VanillaPipeline):
 
     def resume(self, steps: int | None) -> Job:
         """The job of refining a loaded splat, once that has been found to fit the capture."""
-        settings = Settings(**self.record["settings"]).overridden(steps=steps)
+        settings = Settings(**self.record["settings"]).overridden(
+            steps=steps, max_gaussians=self.config.model.max_gaussians
+        )
+        settings = replace(settings, match_exposure=self.config.model.match_exposure)
         job = Job(self.datamanager.train_dataset.capture, self._input_frames() or [0], settings, self.model.near)
         job.psnr, self.record["settings"] = self.record["psnr"], asdict(settings)
         before, now = job.psnr.get("compaction", 0), job.check.psnr(self.model.splat)

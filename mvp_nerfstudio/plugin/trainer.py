@@ -25,11 +25,11 @@ from mvp_nerfstudio.plugin.checkpoints import FOLDER, check_checkpoint, latest_s
 from mvp_nerfstudio.plugin.dataset import parsing
 from mvp_nerfstudio.plugin.parser import adapted
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
-from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, write_contact_sheet
+from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, review
 from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import drawing_device
-from mvp_nerfstudio.report import MVPError, console, exit_on_error
-from mvp_nerfstudio.settings import check_choices, default_resolution
+from mvp_nerfstudio.report import MVPError, console, exit_on_error, progress
+from mvp_nerfstudio.settings import Quality, check_choices, default_resolution
 
 Vis = Literal["viewer", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"]
 
@@ -57,7 +57,9 @@ class MVPTrainerConfig(TrainerConfig):
     method_name: str | None = "mvp"
     """Method name."""
     max_num_iterations: int | None = None
-    """Refinement steps. None suits the device and the weights, and 0 keeps the feed-forward result."""
+    """Refinement steps. None follows --quality and the capture's size, and 0 keeps the feed-forward result."""
+    quality: Quality = "default"
+    """How much time to spend. preview takes about a third of default's, and best about four times."""
     steps_per_eval_all_images: int = 0
     """Steps between evaluations of all held-out frames, besides the one at the end. Needs a logger in --vis."""
     pipeline: MVPPipelineConfig = field(default_factory=MVPPipelineConfig)
@@ -122,6 +124,7 @@ class MVPTrainerConfig(TrainerConfig):
         check_choices(self.pipeline.choices() | {"steps": self.max_num_iterations})
         self.output_dir: Path = self.output_dir.resolve()
         self._prepare()
+        self.pipeline.quality = self.quality
         manager = self.pipeline.datamanager
         manager.data = Path(os.path.abspath(manager.data or manager.dataparser.data))
         manager.resolution = manager.resolution or default_resolution(
@@ -206,16 +209,15 @@ class MVPTrainer(Trainer):
         )
         record |= {"steps": self.step, "seconds": time.perf_counter() - self._started}
         self.save_checkpoint(self.step)
-        write_json(self.base_dir / "summary.json", record)
-        capture = pipeline.datamanager.train_dataset.capture
-        write_contact_sheet(pipeline.model, capture, self.base_dir)
+        held_out = review(pipeline.model, pipeline.datamanager, self.base_dir)
+        write_json(self.base_dir / "summary.json", record | {"held_out": held_out})
         self._evaluate()
         writer.write_out_storage()
         self.training_state = "completed"
         self._refresh_viewer()
         if record.get("poses", {}).get("misfit"):
             raise MVPError(f"{record['poses']['doubt']} What came of them is in {self.base_dir / CONTACT_SHEET}.")
-        print_summary(record, self.base_dir, raw=raw)
+        print_summary(record, held_out, self.base_dir, raw=raw)
 
     def _may_go_on(self) -> bool:
         """Waits while the viewer has training paused, with what it shows saved."""
@@ -227,12 +229,15 @@ class MVPTrainer(Trainer):
 
     def _refine(self, job: Job) -> None:
         model, manager = self.pipeline.model, self.pipeline.datamanager
-        steps = job.refine(model.splat, self.config.machine.seed)
-        while self._may_go_on():
+        if job.settings.steps == 0:
+            return
+        refinement = job.refinement(model.splat, self.config.machine.seed)
+        model.follow(refinement)
+        for _ in progress(range(job.settings.steps), "Refining", job.settings.steps):
+            if not self._may_go_on():
+                break
             with self.train_lock, writer.TimeWriter(None, None, write=False) as timer:
-                if (splat := next(steps, None)) is None:
-                    return
-                model.splat = splat
+                refinement.step()
             self.step += 1
             # The viewer paces its refreshes by this rate.
             writer.put_time(
@@ -244,6 +249,7 @@ class MVPTrainer(Trainer):
             if step_check(self.step, self.config.steps_per_save):
                 self.save_checkpoint(self.step)
             writer.write_out_storage()
+        model.splat = refinement.splat
 
     def _evaluate(self) -> None:
         if self.config.vis != "viewer":

@@ -14,11 +14,13 @@ from mvp_nerfstudio.render import cuda
 from mvp_nerfstudio.report import MVPError
 
 NEAR_PLANE = 0.01
+# Every renderer of splats adds this to the variances of each ellipse, in square pixels.
+BLUR = 0.3
 
 
 @dataclass(frozen=True)
 class Rendering:
-    """Red, green, blue and depth, each weighted by alpha, and the accumulated alpha."""
+    """Red, green, blue and inverse depth, each weighted by alpha, and the accumulated alpha."""
 
     planes: Float[Tensor, "5 height width"]
 
@@ -28,8 +30,11 @@ class Rendering:
 
     @property
     def depth(self) -> Float[Tensor, "height width"]:
-        """The mean z-depth of what each pixel shows, and 0 where it shows nothing."""
-        return self.planes[3] / self.accumulation.clamp_min(1e-10)
+        """The z-depth of what each pixel shows, and 0 where it shows nothing.
+
+        It is a harmonic mean, so that a trace of distant sky does not move a surface.
+        """
+        return self.accumulation / self.planes[3].clamp_min(1e-30)
 
     def over(self, background: Float[Tensor, "3"] | float) -> Float[Tensor, "3 height width"]:
         """The picture on a plain background. Colours may exceed 1."""
@@ -47,7 +52,9 @@ def drawing_device(preferred: torch.device) -> torch.device:
     return preferred if preferred.type == "cuda" and cuda.available() else torch.device("cpu")
 
 
-def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLANE, *, hidden: float = 0) -> Rendering:
+def render(
+    gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLANE, *, hidden: float = 0, blur: float = BLUR
+) -> Rendering:
     """Draw as gsplat's classic mode does, with the back end of the Gaussians' device. Cameras get no gradient.
 
     The CPU saves time by leaving out what shows through by less than `hidden`.
@@ -68,8 +75,8 @@ def render(gaussians: Splat | Gaussians, camera: Cameras, near: float = NEAR_PLA
     if (found := [tuple(tensor.shape) for tensor in splat.tensors().values()]) != shapes:
         raise MVPError(f"A splat's tensors must have the shapes {shapes}, not {found}.")
     if drawing_device(device).type == "cuda":
-        return Rendering(cuda.rasterize(splat, camera, near))
+        return Rendering(cuda.rasterize(splat, camera, near, blur))
     # Importing Numba would slow the start of every nerfstudio command.
     from mvp_nerfstudio.render import cpu
 
-    return Rendering(cpu.rasterize(splat.to("cpu"), camera.to(torch.device("cpu")), near, hidden).to(device))
+    return Rendering(cpu.rasterize(splat.to("cpu"), camera.to(torch.device("cpu")), near, hidden, blur).to(device))

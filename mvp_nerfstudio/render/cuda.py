@@ -29,7 +29,7 @@ def available() -> bool:
     return False
 
 
-def rasterize(splat: Splat, camera: Cameras, near: float) -> Float[Tensor, "5 height width"]:
+def rasterize(splat: Splat, camera: Cameras, near: float, blur: float) -> Float[Tensor, "5 height width"]:
     """The steps of gsplat's `rasterization`, without its matrix inverse, which waits for the card."""
     import gsplat
 
@@ -39,11 +39,11 @@ def rasterize(splat: Splat, camera: Cameras, near: float) -> Float[Tensor, "5 he
     size, tiles = (camera.width, camera.height), (-(-camera.width // tile), -(-camera.height // tile))
     shapes, view = (splat.quats, splat.log_scales.exp()), [matrix[None] for matrix in camera.view_matrices]
     radii, centres, depths, conics, _ = gsplat.fully_fused_projection(
-        splat.means, None, *shapes, *view, *size, near_plane=near
+        splat.means, None, *shapes, *view, *size, eps2d=blur, near_plane=near
     )
     coefficients = torch.cat([splat.color_dc[:, None], splat.color_rest], dim=1)
     colors = gsplat.spherical_harmonics(splat.sh_degree, splat.means - camera.centres, coefficients, radii[0] > 0)
-    values = torch.cat([(colors + 0.5).clamp_min(0)[None], depths[..., None]], dim=-1)
+    values = torch.cat([(colors + 0.5).clamp_min(0)[None], 1 / depths[..., None].nan_to_num().clamp_min(near)], dim=-1)
     _, keys, listed = gsplat.isect_tiles(centres, radii, depths, tile, *tiles)
     lists = gsplat.isect_offset_encode(keys, 1, *tiles), listed
     image, accumulation = gsplat.rasterize_to_pixels(

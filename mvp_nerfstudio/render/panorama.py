@@ -34,6 +34,6 @@ def render_rays(
                 places = local[on_face]
                 grid = (places[:, :2] / places[:, 2:])[None, None]
                 samples = F.grid_sample(face[None], grid, padding_mode="border", align_corners=False)[0, :, 0]
-                samples[3] *= places.norm(dim=-1) / places[:, 2]
+                samples[3] /= places.norm(dim=-1) / places[:, 2]
                 planes[:, on_face] = samples
     return Rendering(planes)

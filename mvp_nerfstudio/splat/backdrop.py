@@ -1,4 +1,6 @@
-"""Large discs behind all that was photographed, so that a splat looks right on any background."""
+"""A dome of large discs far behind all that was photographed, so that a splat looks right on any background."""
+
+import math
 
 import torch
 import torch.nn.functional as F
@@ -6,116 +8,83 @@ from jaxtyping import Float
 from torch import Tensor
 
 from mvp_nerfstudio.capture.frames import Photo
-from mvp_nerfstudio.geometry.cameras import Cameras, stack
-from mvp_nerfstudio.geometry.filling import fill, fill_inverse_depth
+from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.geometry.harmonics import color_to_dc, dc_to_color
-from mvp_nerfstudio.geometry.rotations import matrix_to_quat
-from mvp_nerfstudio.render import Rendering, render
-from mvp_nerfstudio.report import console
-from mvp_nerfstudio.splat.compaction import blended
+from mvp_nerfstudio.geometry.harmonics import color_to_dc
+from mvp_nerfstudio.render import render
 
 Frames = list[tuple[Cameras, Photo]]
-# The frames of one shape: their cells, the depth that a disc must lie behind in each, and their clearances.
-Surfaces = tuple[Cameras, Float[Tensor, "frame row column"], Float[Tensor, " frame"]]
 
-# A frame is cut into one of these numbers of cells along its long side, with a margin for views a little beyond it.
-CELLS, MARGIN = (24, 16, 10, 5), 0.2
-PIXELS_PER_CELL = 8
-CLOSED = 0.995
-# How many cells away a disc still shows.
-REACH = 2
-# A disc takes the first of these multiples of the depth around it at which it hides nothing from any frame.
-PUSHES = (1.05, 1.15, 1.3, 1.6, 2.0, 3.0, 5.0, 20.0, 100.0, 1000.0)
-# Nor may it stand this near to a camera, as a share of that camera's usual depth: it would fog the views nearby.
-CLEARANCE = 0.6
+# The dome is at least this many times as far as the cameras are apart.
+DISTANCE = 250
+# Its discs span at least this share of a frame's length, and reach this share of it beyond the frames.
+FINEST, MARGIN = 1 / 24, 0.3
+# A disc's deviation, in the spacing of the discs. Less would leave gaps.
+WIDTH = 0.9
+# The discs' opacity logit, by which they are told from the other Gaussians.
+LOGIT = 4.125
 
 
-def _cells(camera: Cameras, side: int) -> Cameras:
-    factor = side / max(camera.height, camera.width)
-    return camera.resized(max(1, round(camera.height * factor)), max(1, round(camera.width * factor)))
+def _directions(count: int) -> Float[Tensor, "disc 3"]:
+    """Evenly over the sphere, along Fibonacci's spiral."""
+    number = torch.arange(count, dtype=torch.float64)
+    height, bearing = 1 - (2 * number + 1) / count, number * math.pi * (3 - math.sqrt(5))
+    ring = (1 - height**2).sqrt()
+    return torch.stack([ring * bearing.cos(), ring * bearing.sin(), height], dim=1).float()
 
 
-def _draw(splat: Splat, cells: Cameras, near: float) -> Rendering:
-    return render(splat, cells.resized(cells.height * PIXELS_PER_CELL, cells.width * PIXELS_PER_CELL), near)
+def _in_reach(directions: Float[Tensor, "disc 3"], frames: Frames, spacing: float) -> Float[Tensor, "shown 3"]:
+    reached = torch.zeros_like(directions[:, 0], dtype=torch.bool)
+    for camera, _ in frames:
+        half_diagonal = math.atan(math.hypot(camera.height, camera.width) / 2 / float(camera.intrinsics[0]))
+        angle = min(math.pi, (1 + 2 * MARGIN) * half_diagonal + 2 * spacing)
+        reached |= directions @ camera.rotations[:, 2] > math.cos(angle)
+    return directions[reached]
 
 
-def _farthest(splat: Splat, cells: Cameras, near: float) -> Float[Tensor, "row column"]:
-    """The farthest solid depth in each cell, or 0."""
-    rendering = _draw(splat, cells, near)
-    return F.max_pool2d((rendering.depth * (rendering.accumulation > 0.5))[None], PIXELS_PER_CELL)[0]
+def _colors(directions: Float[Tensor, "disc 3"], splat: Splat, frames: Frames, near: float) -> Float[Tensor, "disc 3"]:
+    """What the photos show where the splat leaves them open, and elsewhere the colour of their edges."""
+    sums = directions.new_zeros(4, len(directions))
+    for camera, photo in frames:
+        weights = photo.counted * (render(splat, camera, near).accumulation < 0.5)
+        maps, cells = torch.cat([photo.image * weights, weights[None]]), camera.within(round(1 / FINEST))
+        maps = F.adaptive_avg_pool2d(maps, (cells.height, cells.width))
+        found, inside, ahead = cells[None].sample(maps[None], camera.centres + directions)
+        edges = photo.counted.clone()
+        edges[2:-2, 2:-2] = 0
+        usual = torch.cat([photo.image * edges, edges[None]]).mean((1, 2))
+        sums += found[0] * inside + usual[:, None] * (0.01 * ahead**8 + 1e-8)
+    return ((sums[:3] + 0.5e-20) / (sums[3] + 1e-20)).T
 
 
-def _farthest_around(depths: Float[Tensor, "row column"]) -> Float[Tensor, "row column"]:
-    """Gaussians are sorted by their centres, so a disc must lie behind all that it overlaps."""
-    return F.max_pool2d(depths[None], 2 * REACH + 1, stride=1, padding=REACH)[0]
-
-
-def _discs(splat: Splat, first_disc: int, inner: Cameras, photo: Photo, surfaces: list[Surfaces], near: float) -> Splat:
-    """One disc facing the camera for each cell that no disc covers yet."""
-    margin = round(MARGIN * max(inner.height, inner.width))
-    cells = inner.widened(margin)
-    farthest = _farthest(splat, cells, near)
-    # Only discs count as cover: the other Gaussians may part when they are seen larger.
-    is_open = F.avg_pool2d(_draw(splat[first_disc:], cells, near).accumulation[None], PIXELS_PER_CELL)[0] < CLOSED
-    # With nothing to stand behind, a few times the cameras' spread has to do.
-    inverse = 1 / torch.where(farthest > 0, farthest, 300 * near)
-    depths = _farthest_around(1 / fill_inverse_depth(inverse[None], (farthest[None] > 0).float())[0])[is_open]
-    depths = depths * depths.new_tensor(PUSHES)[:, None]
-    places = cells.centres + cells.rays()[is_open] * depths[..., None]
-    hidden = torch.zeros_like(depths).flatten()
-    for others, surface, clearance in surfaces:
-        behind, depth = others.look_up(surface, places.flatten(0, 1))
-        beside = (places.flatten(0, 1) - others.centres[:, None]).norm(dim=2) < clearance[:, None]
-        hidden += (((behind > 0) & (depth < behind)) | beside).sum(0)
-    best = hidden.view_as(depths).argmin(0), torch.arange(depths.shape[1], device=depths.device)
-    size = depths[best] / cells.intrinsics[:2].mean()
-
-    def spread(x: Float[Tensor, "3 _height _width"]) -> Float[Tensor, "3 row column"]:
-        return F.pad(F.adaptive_avg_pool2d(x, (inner.height, inner.width)), (margin,) * 4)
-
-    color = fill(spread(photo.image), spread(size.new_ones(3, 1, 1)))
-    return Splat(
-        means=places[best],
-        quats=matrix_to_quat(cells.rotations).repeat(len(size), 1),
-        log_scales=(size[:, None] * size.new_tensor([0.9, 0.9, 0.3])).log(),
-        opacity_logits=torch.full_like(size, 4.0),
-        color_dc=color_to_dc(color.permute(1, 2, 0)[is_open]),
-        color_rest=splat.color_rest.new_zeros(len(size), *splat.color_rest.shape[1:]),
-    )
-
-
-def _backed(splat: Splat, frames: Frames, side: int, budget: int, near: float) -> Splat:
-    """Back each frame in turn with discs `side` to its length, stopping once past the budget."""
-    grids = [_cells(camera, side) for camera, _ in frames]
-    surfaces = []
-    for shape in {(cells.height, cells.width) for cells in grids}:
-        alike = [cells for cells in grids if (cells.height, cells.width) == shape]
-        depths = torch.stack([_farthest_around(_farthest(splat, cells, near)) for cells in alike])
-        surfaces.append((stack(alike), depths, CLEARANCE * depths.flatten(1).median(1).values))
-    first_disc = len(splat)
-    for cells, (_, photo) in zip(grids, frames, strict=True):
-        splat = Splat.cat([splat, _discs(splat, first_disc, cells, photo, surfaces, near)])
-        if len(splat) > budget:
-            break
-    return splat
+def without_backdrop(splat: Splat) -> tuple[Splat, Splat]:
+    """And the backdrop. It is kept out of refinement, or surfaces would turn translucent and lean on it."""
+    discs = splat.opacity_logits == LOGIT
+    return splat[~discs], splat[discs]
 
 
 def add_backdrop(splat: Splat, frames: Frames, budget: int, near: float) -> Splat:
-    """The splat with the finest backdrop that leaves it within `budget` Gaussians."""
-    for side in CELLS:
-        backed = _backed(splat, frames, side, budget, near)
-        if len(backed) <= budget:
+    """The splat with the finest dome that leaves it within `budget` Gaussians."""
+    first, centres = frames[0][0], torch.stack([camera.centres for camera, _ in frames])
+    spacing = FINEST * max(first.height, first.width) / float(first.intrinsics[0])
+    # A long lens would ask for millions of directions.
+    count = min(round(4 * math.pi / spacing**2), 50_000)
+    while True:
+        spacing = math.sqrt(4 * math.pi / count)
+        directions = _in_reach(_directions(count).to(centres), frames, spacing)
+        if len(splat) + len(directions) <= budget or count < 50:
             break
-    else:
-        console.print("The budget is too small to back every frame, so the background may show through.")
-    discs = backed[len(splat) : budget]
-    if len(discs):
-        # A disc's first colour is one frame's guess. The pixels that it ends up showing in know better.
-        clear = [
-            (camera, photo, photo.counted * (1 - render(splat, camera, near).accumulation)) for camera, photo in frames
-        ]
-        sums = blended(discs, ((camera, photo.image * shown) for camera, photo, shown in clear), near)
-        weights = blended(discs, ((camera, shown.expand(3, -1, -1)) for camera, _, shown in clear), near)
-        discs.color_dc.copy_(color_to_dc((sums + dc_to_color(discs.color_dc)) / (weights + 1)))
-    return backed[:budget]
+        count = count * 3 // 4
+    middle = centres.mean(0)
+    extents = torch.cat([DISTANCE * (centres - middle).norm(dim=1), 1.1 * (splat.means - middle).norm(dim=1)])
+    radius, (x, y, z) = max(float(extents.max()), DISTANCE * near), directions.T
+    discs = Splat(
+        means=middle + radius * directions,
+        # The shortest turn that takes the z axis to the direction.
+        quats=F.normalize(torch.stack([1 + z, -y, x, 0 * z], dim=1), dim=1),
+        log_scales=(radius * spacing * z.new_tensor([WIDTH, WIDTH, WIDTH / 3])).log().repeat(len(z), 1),
+        opacity_logits=torch.full_like(z, LOGIT),
+        color_dc=color_to_dc(_colors(directions, splat, frames, near)),
+        color_rest=splat.color_rest.new_zeros(len(z), *splat.color_rest.shape[1:]),
+    )
+    return Splat.cat([splat, discs])[:budget]

@@ -6,7 +6,7 @@ Nothing here depends on which weights made the Gaussians.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -16,8 +16,7 @@ from torch import Tensor
 from mvp_nerfstudio.capture.selection import cover
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
-from mvp_nerfstudio.geometry.harmonics import C0
-from mvp_nerfstudio.render import render
+from mvp_nerfstudio.render.blended import blended
 from mvp_nerfstudio.splat.clusters import Clusters, curve_order
 
 MIN_OPACITY = 0.01
@@ -33,6 +32,8 @@ MAX_SURVIVORS = 9_000_000
 CANDIDATES_PER_GAUSSIAN = 1.15
 DEPTH_STRIDE = 3
 MAX_JUDGES = 48
+# No depth is known better than to this many pixels of disparity.
+DISPARITY = 0.5
 # Two views agree within this relative depth difference, or this many of the prediction's usual ones if that is more.
 # Past that, one sees through the other. Any looser, and the front of a surface thickens and blurs as views are added.
 MIN_THICKNESS, THICKNESSES = 0.01, 6
@@ -101,28 +102,20 @@ def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
     thickness = gaps(in_frame, some).abs_().kthvalue(min(2, len(judges)), dim=0).values.median()
     same = (THICKNESSES * thickness).clamp_min(MIN_THICKNESS)
 
+    # For far things that is a large share of their depth.
+    centres = survivors.cameras.centres
+    steps = torch.cdist(cameras.centres, centres).kthvalue(min(5, len(centres)), dim=1, keepdim=True).values
+    blur = DISPARITY / (survivors.cameras.intrinsics[judges, :1] * steps).clamp_min(1e-20)
+
     def outvoted(points: Float[Tensor, "point 3"]) -> Tensor:
-        gap = gaps(in_frame, points)
-        agreeing, seen_through = (gap.abs() < same).sum(0), gap > same
+        surface, depth = cameras.look_up(in_frame, points)
+        behind, allowed = surface - depth, torch.addcmul(same, blur, surface).mul_(depth)
+        agreeing, seen_through = (behind.abs() < allowed).sum(0), (behind > allowed) & (surface > 0)
         doubtful = (agreeing < 2).nonzero()[:, 0]
         seen_through[:, doubtful] |= gaps(extended, points[doubtful]) > same.clamp_min(FAR_BEHIND)
         return seen_through.sum(0) > agreeing
 
     return torch.cat([outvoted(part) for part in means.split(8192 if depths.device.type == "cpu" else 2**19)])
-
-
-def blended(splat: Splat, views: Iterable[tuple[Cameras, Tensor | None]], near: float) -> Float[Tensor, "gaussian 3"]:
-    """For each Gaussian, the sum of the images' pixels times its blending weight in them. None is an image of ones.
-
-    A picture is linear in the colours, so this is its gradient by them.
-    """
-    probe = replace(splat.with_sh_degree(0), color_dc=torch.zeros_like(splat.color_dc, requires_grad=True))
-    with torch.enable_grad():
-        for camera, image in views:
-            picture = render(probe, camera, near).planes[:3]
-            picture.backward(torch.ones_like(picture) if image is None else image)
-    assert probe.color_dc.grad is not None
-    return probe.color_dc.grad / C0
 
 
 def merge(survivors: Survivors, budget: int, near: float) -> Splat:

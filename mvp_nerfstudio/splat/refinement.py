@@ -1,135 +1,152 @@
-"""A short optimisation of a splat against all training frames."""
+"""Optimising a splat against the training frames, and growing it as that goes on."""
 
 import math
-from dataclasses import replace
-from typing import Any
+from random import Random
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
+from scipy.spatial import KDTree
 
-from mvp_nerfstudio.capture.frames import Capture, Photo
-from mvp_nerfstudio.capture.selection import cover
+from mvp_nerfstudio.capture.frames import Capture
+from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.render import Rendering, render
-from mvp_nerfstudio.splat.loss import LossWeights, loss_gradient
+from mvp_nerfstudio.render import BLUR
+from mvp_nerfstudio.render.blocks import LOG_SCALES, OPACITY, REST, Table, as_splat
+from mvp_nerfstudio.report import progress
+from mvp_nerfstudio.splat import schedule
+from mvp_nerfstudio.splat.backdrop import without_backdrop
+from mvp_nerfstudio.splat.clusters import curve_order
+from mvp_nerfstudio.splat.descent import (
+    LARGEST,
+    SMALLEST,
+    STRIDE,
+    VALUES,
+    Descent,
+    View,
+    fresh_rows,
+    to_blocks,
+    to_rows,
+)
+from mvp_nerfstudio.splat.growth import regrown
+from mvp_nerfstudio.splat.objective import Objective
+from mvp_nerfstudio.splat.seeding import seeds
 
-Planes = Float[Tensor, "5 height width"]
-
-# Adam's rate at the first step and at the last. Means move in pixels of their nearest camera, counting at most
-# NOMINAL_SIDE to a photo: the distance to go is no shorter in a sharper one.
-NOMINAL_SIDE = 480
-RATES = {
-    "means": (0.3, 0.009),
-    "quats": (0.01, 0.001),
-    "log_scales": (0.05, 0.005),
-    "opacity_logits": (0.15, 0.03),
-    "color_dc": (0.009, 0.0009),
-    "color_rest": (0.003, 0.0006),
-}
-ADAM: dict[str, Any] = {"beta1": 0.85, "beta2": 0.99, "eps": 1e-12, "amsgrad": False, "maximize": False}
 # A Gaussian stays between this many pixels and this multiple of its first size. Larger ones become floaters.
-MIN_PIXELS, MAX_GROWTH = 0.1, 5.0
-# Pixels less opaque than SOLID add to the loss.
-SOLID, HOLE_WEIGHT = 0.995, 0.5
+MIN_PIXELS, MAX_GROWTH = 0.1, 10.0
 # Few frames are easy to overfit. So in each pass over them, opacity logits fall by OPACITY_DECAY and only Gaussians
 # that a frame needs recover, and view-dependent colour decays, at full strength with FEW_FRAMES or fewer.
-OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.45, 1.25, 12
-TIDY_EVERY = 8
+OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.2, 1.25, 12
 # Past this many passes over the frames, more steps are smaller ones: going further would only overfit.
 MAX_PASSES = 60
-# Photos are halved, but not to under COARSE_SIDE pixels, for a first share of the steps: a longer one if large.
-COARSE_SIDE, LARGE_ABOVE, COARSE_SHARES = 320, 600, (0.5, 0.65)
-# In a large photo SSIM weighs less: it sharpens fine texture even where the frames do not agree on its place.
-LOSS, FINE_LOSS = (0.4, 6.0, 0.2), (0.4, 6.0, 0.04)
-# What shows through by less than a grey level is not drawn. It must stay under 1 - SOLID.
-HIDDEN = 1 / 255
-
-
-def _pixel_lengths(means: Float[Tensor, "gaussian 3"], capture: Capture) -> Float[Tensor, "gaussian 1"]:
-    """The length of a pixel at each Gaussian's distance from its nearest camera."""
-    centres = capture.poses[cover(capture.poses, 256), :3, 3].to(means)
-    focal = torch.stack([camera.intrinsics[0] for camera in capture.cameras]).median().item()
-    middle = centres.mean(0)
-    nearest = [
-        torch.cdist(part - middle, centres - middle).amin(1, keepdim=True)
-        for part in means.split(2**18 if means.is_cuda else 2**14)
-    ]
-    return torch.cat(nearest).clamp_min(0.05 * (centres - middle).norm(dim=1).mean()) / focal
-
-
-def _gradient(planes: Planes, photo: Photo, background: Tensor | None, weights: LossWeights) -> Planes:
-    """Of the loss. A scene must be opaque everywhere, and an object on its own as opaque as its photo is."""
-    image, accumulation = planes[:3] if background is None else Rendering(planes).over(background), planes[4:]
-    by_color = loss_gradient(
-        image, photo.image if photo.mask is None else torch.where(photo.mask, photo.image, image), weights
-    )
-    share = HOLE_WEIGHT / accumulation.numel()
-    if background is None:
-        by_accumulation = (accumulation < SOLID) * -share
-    else:
-        excess = accumulation - (1 if photo.alpha is None else photo.alpha / 255)
-        by_accumulation = share * excess.sign() * (excess.abs() > 1 - SOLID) * photo.counted
-        by_accumulation -= (by_color * background[:, None, None]).sum(0)
-    return torch.cat([by_color, torch.zeros_like(accumulation), by_accumulation])
+# A Gaussian goes if it gives less than this many pixels in a pass.
+LEAST_SHOWN = 4.0
+# At each growth one frame in so many is searched for what is missing, which gets at most this share of the budget.
+SEEDED_ONE_IN, SEED_SHARE = 28, 0.05
 
 
 class Refinement:
-    """`steps` steps of Adam, one frame each. No Gaussian is added or removed.
+    """`steps` steps of Adam, one frame each. The splat grows to `budget` Gaussians, or stays within its own count."""
 
-    Of more frames than stay in memory, it takes those that cover the capture.
-    """
-
-    def __init__(self, splat: Splat, capture: Capture, steps: int, near: float, seed: int = 0) -> None:
+    def __init__(
+        self,
+        splat: Splat,
+        capture: Capture,
+        steps: int,
+        near: float,
+        seed: int = 0,
+        viewpoints: Viewpoints | None = None,
+        *,
+        budget: int = 0,
+        match_exposure: bool = False,
+    ) -> None:
         self.capture, self.steps, self.near, self.done = capture, steps, near, 0
-        self._random, self._queue = torch.Generator().manual_seed(seed), list[int]()
-        self._frames = torch.tensor(cover(capture.poses, capture.capacity))
-        capture.read_ahead(self._frames.tolist())
-        self._pass = max(len(self._frames), FEW_FRAMES)
+        self._viewpoints, self._random = viewpoints or Viewpoints(capture.poses), Random(seed)
+        splat, self._backdrop = without_backdrop(splat)
+        worth, budget = self._viewpoints.worth(), budget - len(self._backdrop)
+        self._frames, self._growths = schedule.frames_in_turn(worth, self._random), schedule.growth_steps(steps, worth)
+        self._pass = max(float(worth.sum()), FEW_FRAMES)
         self._pace = min(1.0, MAX_PASSES * self._pass / max(steps, 1))
-        self._anchors, self._pixel = splat.means, _pixel_lengths(splat.means, capture)
-        self._smallest = (MIN_PIXELS * self._pixel).log()
-        self._pixel *= max(1, capture.long_side / NOMINAL_SIDE)
-        self._largest = torch.maximum(splat.log_scales.amax(1, keepdim=True), self._pixel.log()) + math.log(MAX_GROWTH)
-        self._free = replace(splat, means=torch.zeros_like(splat.means)).map(
-            lambda tensor: tensor.detach().clone(memory_format=torch.contiguous_format).requires_grad_()
-        )
-        self._decays = {"color_rest": HARMONICS_DECAY * (FEW_FRAMES / self._pass) ** 2}
-        self._moments = [self._free.map(torch.zeros_like).tensors() for _ in range(2)]
-        self._count = splat.means.new_zeros(())
+        self._tidy_every = max(16, round(self._pass / 8))
+        self._counts = torch.linspace(len(splat), max(budget, len(splat)), len(self._growths) + 1)[1:].long().tolist()
+        self._objective = Objective(capture, match_exposure=match_exposure)
+        self._to_seed = [frame for frame, _ in self._viewpoints.spread_out()]
+        self._centres = KDTree(capture.poses[:, :3, 3].cpu().numpy())
+        self._focal = torch.stack([camera.intrinsics[0] for camera in capture.cameras]).median().item()
+        capture.read_ahead(range(len(capture)))
+        self._hold(self._rows(splat))
 
-    def _current(self) -> Splat:
-        return replace(self._free, means=self._anchors.addcmul(self._pixel, self._free.means))
+    def _rows(self, splat: Splat) -> Table:
+        """In curve order, which keeps each block's Gaussians together."""
+        if len(splat):
+            splat = splat[curve_order(splat.means.T, self.capture.poses[:, :3, 3].mean(0).to(splat.means))]
+        rows = fresh_rows(splat)
+        distances = self._centres.query(splat.means.cpu().numpy(), workers=torch.get_num_threads())[0]
+        pixel = torch.from_numpy(distances).to(rows).clamp_min(5 * self.near) / self._focal
+        rows[:, STRIDE], rows[:, SMALLEST] = pixel, (MIN_PIXELS * pixel).log()
+        rows[:, LARGEST] = torch.maximum(splat.log_scales.amax(1), pixel.log()) + math.log(MAX_GROWTH)
+        return rows
+
+    def _hold(self, table: Table) -> None:
+        if table.device.type == "cpu":
+            from mvp_nerfstudio.splat.descent_cpu import CpuDescent
+
+            self._descent: Descent = CpuDescent(to_blocks(table))
+        else:
+            self._descent = Descent(to_blocks(table))
 
     @property
-    @torch.no_grad()
     def splat(self) -> Splat:
-        """The splat as it stands. Later steps write into its tensors."""
-        return self._current().map(Tensor.detach)
+        """A copy of the splat as it stands."""
+        return Splat.cat([self._free().drawable(), self._backdrop])
+
+    def _free(self) -> Splat:
+        return as_splat(to_rows(self._descent.blocks[:, VALUES:]))
+
+    def _tidy(self, harmonics_rate: float) -> None:
+        blocks, share = self._descent.blocks, self._tidy_every / self._pass
+        values = blocks[:, VALUES:]
+        values[:, LOG_SCALES:OPACITY].clamp_(blocks[:, SMALLEST, None], blocks[:, LARGEST, None])
+        values[:, OPACITY] -= self._pace * OPACITY_DECAY * share * (1 - self.done / self.steps)
+        values[:, REST:] *= math.exp(-harmonics_rate * HARMONICS_DECAY * FEW_FRAMES**2 / self._pass * share)
+        self._descent.locate()
+
+    def _seeds(self, most: int) -> Splat:
+        splat, count = self._free().map(torch.Tensor.contiguous), math.ceil(self._pass / SEEDED_ONE_IN)
+        frames, self._to_seed = self._to_seed[:count], self._to_seed[count:] + self._to_seed[:count]
+        found = Splat.cat([seeds(splat, self.capture, self._viewpoints, frame, self.near) for frame in frames])
+        return found[:: 1 + len(found) // max(most, 1)][:most]
+
+    def _grow(self, count: int, stride: int) -> None:
+        # A seed takes a frame and four others.
+        new = self._seeds(int(SEED_SHARE * count)) if len(self.capture) > 4 else self._backdrop[:0]
+        least_shown = LEAST_SHOWN * self._growths.step / self._pass / stride**2
+        table = regrown(self._descent.blocks, count - len(new), least_shown)
+        self._hold(torch.cat([table, self._rows(new)]) if len(new) else table)
 
     @torch.no_grad()
     def step(self) -> None:
-        fraction, side = self.done / self.steps, self.capture.long_side
-        if not self._queue:
-            self._queue = self._frames[torch.randperm(len(self._frames), generator=self._random)].tolist()
-        if fraction < COARSE_SHARES[side > LARGE_ABOVE]:
-            side = max(side // 2, COARSE_SIDE)
-        camera, photo = self.capture.frame(self._queue.pop(), side)
-        with torch.enable_grad():
-            planes = render(self._current(), camera, self.near, hidden=HIDDEN).planes
-        weights = FINE_LOSS if side == self.capture.long_side > LARGE_ABOVE else LOSS
-        planes.backward(_gradient(planes, photo, self.capture.background, weights))
-
-        self._count += 1
-        for name, tensor in self._free.tensors().items():
-            if tensor.grad is not None and tensor.numel():
-                first, last = RATES[name]
-                state = [tensor], [tensor.grad], *([moment[name]] for moment in self._moments), [], [self._count]
-                rate, decay = self._pace * first * (last / first) ** fraction, self._decays.get(name, 0.0)
-                # torch.optim.AdamW's own kernel. On a GPU, the class around it takes longer than that does.
-                torch._fused_adamw_(*state, lr=rate, weight_decay=decay, **ADAM)
-            tensor.grad = None
+        frame, share, side = next(self._frames), self.done / self.steps, self.capture.long_side
+        # A GPU takes no longer for a whole photo.
+        stride = schedule.stride_at(share, side) if self.capture.device.type == "cpu" else 1
+        top, left = self._random.randrange(stride), self._random.randrange(stride)
+        camera, photo = self.capture.frame(frame, side)
+        photo, (hidden, faint) = (
+            photo.map(lambda planes: planes[..., top::stride, left::stride]),
+            schedule.cuts_at(share),
+        )
+        planes = self._descent.draw(View(camera.every(stride, top, left), self.near, BLUR / stride**2, hidden, faint))
+        tally = len(self._growths) > 0 and self.done < self._growths[-1]
+        rates = self._pace * schedule.rates_at(share, side)
+        self._descent.descend(
+            self._objective.gradient(planes, frame, photo, hidden, with_errors=tally), rates, tally=tally
+        )
         self.done += 1
-        if self.done % TIDY_EVERY == 0:
-            self._free.log_scales.clamp_(self._smallest, self._largest)
-            self._free.opacity_logits.sub_(self._pace * OPACITY_DECAY * TIDY_EVERY / self._pass * (1 - fraction))
+        if self.done % self._tidy_every == 0:
+            self._tidy(float(rates[REST]))
+        if self.done in self._growths:
+            self._grow(self._counts[self._growths.index(self.done)], stride)
+
+    def finish(self) -> Splat:
+        """Take the steps that are left."""
+        for _ in progress(range(self.done, self.steps), "Refining", self.steps - self.done):
+            self.step()
+        return self.splat

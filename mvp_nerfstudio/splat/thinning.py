@@ -9,8 +9,8 @@ from mvp_nerfstudio.capture.selection import cover
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.render import render
-from mvp_nerfstudio.report import progress
-from mvp_nerfstudio.splat.compaction import blended
+from mvp_nerfstudio.render.blended import blended
+from mvp_nerfstudio.report import console
 from mvp_nerfstudio.splat.refinement import Refinement
 
 FRAMES, STEPS = 96, 400
@@ -29,7 +29,5 @@ def thinned(splat: Splat, cameras: Sequence[Cameras], budget: int, near: float) 
 
     shares = blended(splat, ((camera, None) for camera in cameras), near)[:, 0]
     capture = Capture(cameras, picture, splat.means.device, background=torch.zeros(3))
-    refinement = Refinement(splat[shares.topk(budget).indices.sort().values], capture, STEPS, near)
-    for _ in progress(range(STEPS), f"Fitting {budget:,} Gaussians", STEPS):
-        refinement.step()
-    return refinement.splat.drawable()
+    console.print(f"Fitting {budget:,} Gaussians")
+    return Refinement(splat[shares.topk(budget).indices], capture, STEPS, near).finish()

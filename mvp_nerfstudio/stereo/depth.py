@@ -4,23 +4,32 @@ A coarse sweep over every plausible depth finds each view's range and its best n
 Depths that no other view confirms are filled in from those around them. Lengths are in the canonical frame.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.filling import fill_inverse_depth
+from mvp_nerfstudio.geometry.transfer import like
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.report import MVPError, console
 from mvp_nerfstudio.stereo import evidence
+from mvp_nerfstudio.stereo.matching import Greys, Matches
+from mvp_nerfstudio.stereo.neighbours import best_by_depth, nearest_by_pose
+from mvp_nerfstudio.stereo.sky import find_sky
 from mvp_nerfstudio.stereo.sweep import sweep
 
-COARSE_SIDE, COARSE_PLANES = 112, 128
+COARSE_SIDE, COARSE_PLANES = 96, 96
 FINE_PLANES = 96
-MATCHED_NEIGHBOURS, CONFIRMING_NEIGHBOURS, WITNESSES = 4, 8, 12
-# Triangulation angles in radians: smaller ones tell little about depth, larger ones match badly.
-NARROW, WIDE = 0.08, 0.5
+# A view is swept again, up to this often in all, while most of it lies within so few planes of infinity.
+COARSE_ATTEMPTS, FEWEST_PLANES = 3, 5
+MIN_BASELINE = 1e-3
+MATCHED_NEIGHBOURS, CONFIRMING_NEIGHBOURS = 4, 8
+# Depths within this share of each other agree closely.
+CLOSE = 0.05
 # Chance agreements come in specks: a depth is trusted only where this share of the patch around it agrees too.
 PATCH, PATCH_SHARE = 11, 0.6
 # The share of a view's coarse depths, at each end, that its range may leave out.
@@ -29,6 +38,7 @@ MAX_DEPTH = 200
 MIN_SIDE = 8
 
 Maps = Float[Tensor, "view height width"]
+PerView = Float[Tensor, " view"]
 
 
 def _shrunk(views: ViewSet, cameras: Cameras) -> Float[Tensor, "view 3 height width"]:
@@ -38,72 +48,84 @@ def _shrunk(views: ViewSet, cameras: Cameras) -> Float[Tensor, "view 3 height wi
     )
 
 
-def _rank_neighbours(cameras: Cameras, points: Float[Tensor, "view point 3"]) -> Int[Tensor, "view neighbour"]:
-    """For each view, the others that best triangulate its `points`, favouring points that are not yet served."""
-    ranked = []
-    for views in torch.arange(len(points), device=points.device).split(64):
-        own, rows = points[views], torch.arange(len(views), device=views.device)
-        # The axes are view, other view and point.
-        column, row, depth = cameras.project(own.flatten(0, 1)).unflatten(2, own.shape[:2]).permute(1, 2, 0, 3)
-        inside = (depth > 0) & (column > 0) & (column < cameras.width) & (row > 0) & (row < cameras.height)
-        directions = F.normalize(own[:, None] - cameras.centres[:, None], dim=-1)
-        angles = (directions - directions[rows, views][:, None]).norm(dim=-1)
-        merit = inside * (angles / NARROW).clamp_max(1) ** 2 / (1 + (angles / WIDE) ** 4)
-        merit /= 1 + 4 * (depth.clamp_min(1e-6) / depth[rows, views][:, None]).log() ** 2
-        need, taken, chosen = torch.ones_like(own[..., :1]), torch.zeros_like(merit[..., 0]), [views]
-        for _ in range(min(WITNESSES, len(cameras) - 1)):
-            taken.scatter_(1, chosen[-1][:, None], torch.inf)
-            chosen.append(((merit @ need)[..., 0] - taken).argmax(1))
-            need = need * (1 - 0.5 * merit[rows, chosen[-1], :, None])
-        ranked.append(torch.stack(chosen[1:], dim=1))
-    return torch.cat(ranked)
+def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: PerView) -> tuple[Maps, Maps, Maps]:
+    """Inverse depths averaged with the neighbours' that agree to a plane, how many do, and how many closely.
 
-
-def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: Float[Tensor, " view"]) -> tuple[Maps, Maps]:
-    """Inverse depths averaged with the neighbours' that agree to about a plane, and how many do."""
-    fused, counts = [], []
+    Far things agree in their disparity long before they agree to a share of their depth.
+    """
+    fused, counts, close = [], [], []
     for view, others in enumerate(neighbours[:, :CONFIRMING_NEIGHBOURS]):
         own = inverse[view].flatten()
-        found, depth = cameras[others].look_up(
-            inverse[others], cameras[view].unproject(1 / inverse[view]).flatten(0, 1)
-        )
+        points = cameras[view].unproject(1 / inverse[view]).flatten(0, 1)
+        found, depth = cameras[others].look_up(inverse[others], points)
         ratio = found * depth
-        agrees = (ratio - 1).abs() < (spacing[view] / own).clamp(0.005, 0.05)
+        gap = (ratio - 1).abs()
+        agrees = (gap < (spacing[view] / own).clamp_min(0.005)) & (found > 0)
         counts.append(agrees.sum(0).float())
+        close.append((agrees & (gap < CLOSE)).sum(0).float())
         fused.append(own * (1 + (ratio * agrees).sum(0)) / (1 + counts[-1]))
-    return torch.stack(fused).view_as(inverse), torch.stack(counts).view_as(inverse)
+    return (
+        torch.stack(fused).view_as(inverse),
+        torch.stack(counts).view_as(inverse),
+        torch.stack(close).view_as(inverse),
+    )
 
 
-def _depth_pass(
-    colors: Tensor, cameras: Cameras, neighbours: Tensor, far: Tensor, near: Tensor, planes: int
-) -> tuple[Maps, Maps, Maps]:
-    """Inverse depth, correlation and trust, between the inverse depths `far` and `near` of each view."""
+def _sweep(greys: Greys, cameras: Cameras, neighbours: Tensor, far: PerView, near: PerView, planes: int) -> Matches:
     inverse_depths = torch.lerp(far[:, None], near[:, None], torch.linspace(0, 1, planes, device=far.device))
-    inverse, correlation = sweep(colors.mean(1), cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths).unbind(1)
-    inverse, agreeing = _confirm(inverse.clamp_min(1 / MAX_DEPTH), cameras, neighbours, (near - far) / planes)
-    # One agreement can be chance, so it counts only with a good match.
-    trust = ((agreeing - 1 + (4 * correlation - 2).clamp(0, 1)) / 2).clamp(0, 1)
-    trust *= F.avg_pool2d((trust > 0.25).float(), PATCH, 1, PATCH // 2, count_include_pad=False) > PATCH_SHARE
-    return inverse, correlation, trust
+    return sweep(greys, cameras, neighbours[:, :MATCHED_NEIGHBOURS], inverse_depths)
+
+
+def _judge(matches: Matches, cameras: Cameras, neighbours: Tensor, spacing: PerView) -> tuple[Maps, Maps]:
+    """Inverse depth and trust."""
+    inverse, agreeing, close = _confirm(matches[:, 0].clamp_min(1 / MAX_DEPTH), cameras, neighbours, spacing)
+    # One agreement, or a loose one, can be chance. Those count only with a good match.
+    matched = (4 * matches[:, 1] - 2).clamp(0, 1)
+    trust = ((torch.lerp(close, agreeing, matched) - 1 + matched) / 2).clamp(0, 1)
+    return inverse, trust * (_share_around(trust > 0.25) > PATCH_SHARE)
+
+
+def _share_around(marked: Tensor) -> Maps:
+    tall = F.avg_pool2d(marked.float(), (PATCH, 1), 1, (PATCH // 2, 0), count_include_pad=False)
+    return F.avg_pool2d(tall, (1, PATCH), 1, (0, PATCH // 2), count_include_pad=False)
 
 
 def _halved(cameras: Cameras) -> Cameras:
     return cameras.resized(cameras.height // 2, cameras.width // 2)
 
 
-def coarse_pass(views: ViewSet) -> tuple[Maps, Maps]:
-    """Inverse depth and trust in small maps, from a sweep over every plausible depth."""
-    fine = _halved(views.cameras)
-    coarse = fine.within(COARSE_SIDE)
-    coarse = coarse.resized(max(coarse.height, 2), max(coarse.width, 2))
-    guesses = torch.logspace(-0.5, 0.8, 64, device=views.pixels.device)[torch.arange(64) * 27 % 64].view(8, 8)
-    neighbours = _rank_neighbours(fine, fine.resized(8, 8).unproject(guesses.expand(len(views), 8, 8)).flatten(1, 2))
-    baselines = (fine.centres[neighbours[:, :MATCHED_NEIGHBOURS]] - fine.centres[:, None]).norm(dim=-1)
-    near = 1 / baselines.median(1).values.clamp(0.02, 1)
-    inverse, _, trust = _depth_pass(
-        _shrunk(views, coarse), coarse, neighbours, torch.full_like(near, 1 / MAX_DEPTH), near, COARSE_PLANES
-    )
-    return inverse, trust
+class Coarse(NamedTuple):
+    inverse_depth: Maps
+    """Filled in where it is not trusted."""
+    trust: Maps
+    spacing: PerView
+    """Of the planes, in inverse depth."""
+
+
+def coarse_pass(views: ViewSet) -> Coarse:
+    """Small maps, from a sweep between infinity and about the distance to a view's neighbours.
+
+    The first neighbours are the nearest. A view that hardly shifts in them is swept again, with wider ones.
+    """
+    cameras = _halved(views.cameras).within(COARSE_SIDE)
+    cameras = cameras.resized(max(cameras.height, 2), max(cameras.width, 2))
+    greys, neighbours = _shrunk(views, cameras).mean(1), nearest_by_pose(cameras)
+    matches, spacing = greys.new_empty(len(greys), 2, *greys.shape[1:]), greys.new_empty(len(greys))
+    open_views = everyone = torch.arange(len(greys), device=greys.device)
+    for attempt in range(COARSE_ATTEMPTS):
+        chosen, order = neighbours[open_views], torch.cat([open_views, everyone])
+        baselines = (cameras.centres[chosen[:, :MATCHED_NEIGHBOURS]] - cameras.centres[open_views, None]).norm(dim=-1)
+        near = 1 / baselines.median(1).values.clamp(MIN_BASELINE, 1)
+        far = torch.full_like(near, 1 / MAX_DEPTH)
+        matches[open_views] = _sweep(greys[order], cameras[order], chosen + len(chosen), far, near, COARSE_PLANES)
+        spacing[open_views] = near / COARSE_PLANES
+        inverse, trust = _judge(matches, cameras, neighbours, spacing)
+        filled = fill_inverse_depth(inverse, (2 * trust).clamp_max(1))
+        open_views = (filled.flatten(1).quantile(0.7, dim=1) < FEWEST_PLANES * spacing).nonzero()[:, 0]
+        if len(open_views) == 0 or attempt == COARSE_ATTEMPTS - 1:
+            break
+        neighbours[open_views] = best_by_depth(cameras, filled)[open_views]
+    return Coarse(filled, trust, spacing)
 
 
 @torch.no_grad()
@@ -112,14 +134,16 @@ def estimate(views: ViewSet) -> evidence.Hint:
     if len(views) < 2 or min(views.pixels.shape[2:]) < MIN_SIDE:
         raise MVPError(f"The stereo hint needs at least 2 views of {MIN_SIDE}x{MIN_SIDE} pixels.")
     console.print(f"Matching {len(views)} views")
-    fine, (inverse, trust) = _halved(views.cameras), coarse_pass(views)
-    filled = fill_inverse_depth(inverse, (2 * trust).clamp_max(1))
-    far, near = filled.flatten(1).quantile(filled.new_tensor([TAIL, 1 - TAIL]), dim=1)
-    depths = 1 / F.adaptive_avg_pool2d(filled, 8)
-    neighbours = _rank_neighbours(fine, fine.resized(8, 8).unproject(depths).flatten(1, 2))
-    colors = _shrunk(views, fine)
-    inverse, correlation, trust = _depth_pass(colors, fine, neighbours, 0.8 * far, 1.2 * near, FINE_PLANES)
-    log_depth = -fill_inverse_depth(inverse, (2 * trust).clamp_max(1)).log()
+    fine, coarse = _halved(views.cameras), coarse_pass(views)
+    far, near = coarse.inverse_depth.flatten(1).quantile(like([TAIL, 1 - TAIL], coarse.spacing), dim=1)
+    far, near = (0.8 * far - coarse.spacing / 2).clamp_min(1 / MAX_DEPTH), 1.2 * near + coarse.spacing / 2
+    neighbours, colors = best_by_depth(fine, coarse.inverse_depth), _shrunk(views, fine)
+    matches = _sweep(colors.mean(1), fine, neighbours, far, near, FINE_PLANES)
+    inverse, trust = _judge(matches, fine, neighbours, (near - far) / FINE_PLANES)
+    sky = find_sky(colors, fine, inverse, trust)
+    filled = fill_inverse_depth(inverse, (2 * trust * ~sky).clamp_max(1))
+    inverse, filled = (each.masked_fill(sky, 1 / MAX_DEPTH) for each in (inverse, filled))
+    log_depth, trust = -filled.log(), trust.masked_fill(sky, 1)
     return evidence.gather(
-        colors, fine, neighbours, log_depth, trust, torch.stack([correlation, -inverse.log()], dim=1)
+        colors, fine, neighbours, log_depth, trust, torch.stack([matches[:, 1], -inverse.log()], dim=1)
     )

@@ -13,7 +13,7 @@ CHANCE = 0.4
 # The price of moving one plane between neighbouring pixels, and of any larger jump.
 STEP_PENALTY, JUMP_PENALTY = 0.1, 1.0
 
-Greys = Float[Tensor, "view height width"]
+Greys = Float[Tensor, "image height width"]
 Neighbours = Int[Tensor, "view neighbour"]
 Warps = Float[Tensor, "view neighbour 3 4"]
 Planes = Float[Tensor, "view plane"]

@@ -9,7 +9,8 @@ from mvp_nerfstudio.capture.layouts.listing import ListedFrame
 from mvp_nerfstudio.capture.reading import Reader
 from mvp_nerfstudio.geometry.cameras import canonical_frame
 from mvp_nerfstudio.report import console
-from mvp_nerfstudio.stereo.pose_check import SIDE, agreement
+from mvp_nerfstudio.stereo.pose_check import agreement_near
+from mvp_nerfstudio.stereo.survey import SIDE
 
 
 def follows_exif(frames: Sequence[ListedFrame]) -> bool:
@@ -21,7 +22,7 @@ def follows_exif(frames: Sequence[ListedFrame]) -> bool:
     to_canonical = canonical_frame(torch.stack([frame.camera.camera_to_world for frame in frames]))
     placed = [replace(frame, camera=frame.camera.moved(to_canonical)) for frame in frames]
     captures = (Reader(turned=turned).capture(placed, SIDE, torch.device("cpu")) for turned in (False, True))
-    as_stored, turned = (agreement(capture, doubtful) for capture in captures)
+    as_stored, turned = (agreement_near(capture, doubtful) for capture in captures)
     if turned > as_stored:
         console.print(f"The poses fit {frames[doubtful[0]].path} and its like as EXIF turns them, so they are turned.")
     return turned > as_stored

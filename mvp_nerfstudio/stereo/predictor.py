@@ -48,6 +48,7 @@ class StereoDecoder:
 class StereoPredictor(nn.Module):
     kind: Kind = "stereo"
     takes_turned_photos = True
+    views_at_once: int | None = 128
     bytes_per_pixel = 60
 
     def __init__(self, config: NetworkConfig) -> None:

@@ -40,6 +40,9 @@ def test_the_run_says_and_records_what_it_did(trained, capture_dir):
         "source": "packaged",
         "sha256": hashlib.sha256(PACKAGED.read_bytes()).hexdigest(),
     }
+    held_out, evaluated = summary(config)["held_out"], evaluate(config)
+    assert all(held_out[name] == pytest.approx(evaluated[name], abs=0.01) for name in ("psnr", "psnr_matched", "ssim"))
+    assert f"Held out  {held_out['psnr']:.2f} dB, {held_out['psnr_matched']:.2f} dB with exposure" in output
     assert checkpoint(config).stat().st_size < 160 * summary(config)["gaussians"]
     assert sorted(path.name for path in capture_dir.iterdir()) == ["images", "transforms.json"]
 
@@ -61,6 +64,18 @@ def test_the_suggested_export_scores_as_ns_eval_does_and_has_no_holes(trained, c
             [render(splat, camera.resized(112 * zoom, 160 * zoom)).accumulation for _, camera, _ in frames]
         )
         assert (covered >= 0.98).float().mean() >= 0.99
+
+
+def test_a_preview_spends_less_and_options_still_override(trained, capture_dir, tmp_path):
+    options = "--quality", "preview", "--pipeline.model.sh-degree", 1, "--pipeline.model.match-exposure", False
+    usual, preview = (summary(run[0])["settings"] for run in (trained, train(capture_dir, tmp_path, *options)))
+    assert preview["steps"] < usual["steps"] and preview["max_gaussians"] < usual["max_gaussians"]
+    assert preview["sh_degree"] == 1 and usual["match_exposure"] and not preview["match_exposure"]
+
+
+def test_help_leads_with_the_levels():
+    text = run("ns-train", "mvp", "--help")
+    assert text.index("Most runs need only") < text.index("Experiment timestamp")
 
 
 def test_ns_render_dataset_draws_the_held_out_photos(trained, tmp_path):

@@ -73,9 +73,10 @@ def test_tsdf_gives_a_textured_mesh_of_the_scene(trained, capture_dir, tmp_path)
     assert picture(tmp_path / "material_0.png").std() > 0.05
 
 
-def test_the_contact_sheet_has_photo_render_and_depth(trained):
+def test_the_contact_sheet_has_photo_render_and_depth_of_held_out_frames(trained, capture_dir):
     photos, renders, depths = picture(trained[0].parent / "contact_sheet.jpg").chunk(3, dim=2)
-    assert photos.shape == (3, 6 * 112, 160) and psnr(renders, photos) > 25 > psnr(depths, photos)
+    held_out = torch.cat([picture(capture_dir / "images" / f"frame_{number:05d}.png") for number in (12, 23)], dim=1)
+    assert psnr(photos, held_out) > 28 and psnr(renders, photos) > 25 > psnr(depths, photos)
 
 
 def test_lpips_is_left_out_with_a_line_when_its_weights_cannot_be_had(trained, tmp_path):

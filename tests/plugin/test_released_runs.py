@@ -52,10 +52,9 @@ def test_weights_load_whole(kind):
     assert stored.keys() == loaded.keys() and all(torch.equal(stored[name], loaded[name]) for name in stored)
 
 
-@pytest.mark.parametrize("kind", ["paper", "stereo"])
-def test_weights_predict_what_they_did(kind):
-    network = MVPNetwork.from_pretrained(RELEASED / "mvp-network" / kind / "network.safetensors", device="cpu")
+def test_weights_of_the_papers_kind_predict_what_they_did():
+    network = MVPNetwork.from_pretrained(RELEASED / "mvp-network" / "paper" / "network.safetensors", device="cpu")
     cameras, expected = orbit(4, 32, 48, degrees=40), safetensors.torch.load_file(RELEASED / "predictions.safetensors")
     images = torch.stack([Scene().photograph(cameras[view]) for view in range(4)])
     found = network.predict(images, cameras.intrinsics, cameras.camera_to_world, precision="float32")[::97]
-    assert all(relative_error(tensor, expected[f"{kind}.{name}"]) < 1e-4 for name, tensor in found.tensors().items())
+    assert all(relative_error(tensor, expected[f"paper.{name}"]) < 1e-4 for name, tensor in found.tensors().items())

@@ -27,7 +27,7 @@ def slow_render(splat, camera):
     directions = F.normalize(splat.means - camera.centres, dim=-1)
     coefficients = torch.cat([splat.color_dc[:, None], splat.color_rest], dim=1)
     colors = (gsplat_reference._spherical_harmonics(splat.sh_degree, directions, coefficients) + 0.5).clamp_min(0)
-    values = torch.cat([colors, depths.T, torch.ones_like(depths.T)], dim=1)
+    values = torch.cat([colors, 1 / depths.T, torch.ones_like(depths.T)], dim=1)
     rows, columns = torch.meshgrid(torch.arange(camera.height) + 0.5, torch.arange(camera.width) + 0.5, indexing="ij")
     image, clear, done = 0, torch.ones_like(rows).double(), torch.zeros_like(rows).bool()
     for n in depths[0].argsort():

@@ -16,7 +16,6 @@ from mvp_nerfstudio.settings import Settings
 from mvp_nerfstudio.splat import compaction
 from mvp_nerfstudio.splat.backdrop import add_backdrop
 from mvp_nerfstudio.splat.clusters import Clusters
-from mvp_nerfstudio.splat.refinement import Refinement
 from mvp_nerfstudio.training.procedural import orbit
 from tests.helpers import random_gaussians
 from tests.released_like import ReleasedLike
@@ -85,10 +84,10 @@ def test_what_more_views_see_through_than_confirm_goes(point, seen_by, stays):
     assert compaction._in_free_space(survivors, list(range(6))).tolist() == [not stays] + [False] * 1600
 
 
-def test_a_backdrop_that_would_not_fit_is_made_coarser():
+def test_a_backdrop_is_far_away_and_is_made_coarser_to_fit():
     cameras, photo = outward_rig(10), Photo.of(torch.full((3, 48, 64), 0.8))
     splat = add_backdrop(Splat.empty(), [(cameras[view], photo) for view in range(10)], 800, 0.01)
-    assert len(splat) <= 800
+    assert len(splat) <= 800 and splat.means.norm(dim=1).min() > 200 * 0.01
     assert all((render(splat, cameras[view]).over(0.0) - 0.8).abs().max() < 0.02 for view in range(10))
 
 
@@ -111,11 +110,9 @@ def test_released_like_gaussians_lose_little_and_leave_no_holes(example):
     job = Job(example.capture, range(16), SETTINGS)
     splat = job.compact(example, example.cameras)
     assert len(splat) <= SETTINGS.max_gaussians and example.score(splat, 0.0) > raw - 1.5
-    refinement = Refinement(splat, example.capture, SETTINGS.steps, job.near)
-    for _ in range(SETTINGS.steps):
-        refinement.step()
-    assert example.score(refinement.splat, 0.0) > raw
-    for result in (splat, refinement.splat):
+    refined = job.refined(splat)
+    assert example.score(refined, 0.0) > raw
+    for result in (splat, refined):
         for zoom in (1, 2):
             covered = [
                 render(result, camera.resized(136 * zoom, 240 * zoom)).accumulation

@@ -10,12 +10,12 @@ from mvp_nerfstudio.geometry.gaussians import Gaussians
 from mvp_nerfstudio.kernels.bfloat16 import NATIVE
 from mvp_nerfstudio.kernels.lanes import LANES
 from mvp_nerfstudio.kernels.launch import launch, threads
+from mvp_nerfstudio.kernels.memory import Pool
 from mvp_nerfstudio.kernels.products import COLUMNS, ROWS, SCALE_WORDS
 from mvp_nerfstudio.network import head
 from mvp_nerfstudio.network.config import HEAD_WIDTH
 from mvp_nerfstudio.network.embedding import CHANNELS
 from mvp_nerfstudio.network.ops.cpu_kernels import attention, linear, pixels, winograd
-from mvp_nerfstudio.network.ops.memory import Pool
 from mvp_nerfstudio.network.ops.plain import Map, Tokens, Vectors, Weight, runs
 from mvp_nerfstudio.network.ops.winograd import WinogradOps, packed, transforms
 from mvp_nerfstudio.network.positions import Encoding

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.kernels.memory import Pool
 from mvp_nerfstudio.network import embedding, head
 from mvp_nerfstudio.network.config import HEAD_WIDTH
-from mvp_nerfstudio.network.ops.memory import Pool
 from mvp_nerfstudio.network.positions import KEY, OUTPUT, QUERY, VALUE, Encoding
 
 Map = Float[Tensor, "_view _row _column _channel"]

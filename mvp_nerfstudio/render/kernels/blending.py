@@ -1,14 +1,14 @@
 """Front-to-back alpha blending, a 4x4 block of pixels to a vector, by the rules of gsplat's classic mode.
 
-An image has five planes: red, green, blue, depth (all weighted by alpha) and accumulation. Sets of a tile's 64 blocks
-are bit masks. A pixel that has become opaque keeps its transmittance, negated. An ellipse's blocks are gone through in
-several short loops, since one long one would not fit AVX2's registers.
+An image has five planes: red, green, blue, inverse depth (all weighted by alpha) and accumulation. Sets of a tile's
+64 blocks are bit masks. A pixel that has become opaque keeps its transmittance, negated. An ellipse's blocks are gone
+through in several short loops, since one long one would not fit AVX2's registers.
 """
 
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float32, Int32, Int64
+from jaxtyping import Float32, Int32, Int64, UInt8
 from numba import prange
 
 from mvp_nerfstudio.kernels.lanes import (
@@ -53,13 +53,15 @@ from mvp_nerfstudio.render.kernels.projection import (
     X,
     Y,
 )
-from mvp_nerfstudio.render.kernels.tiles import BLOCKS_PER_SIDE, BOX, GAUSSIAN, SLOT, TILE, sort_by_depth
+from mvp_nerfstudio.render.kernels.tiles import BLOCKS_PER_SIDE, BOX, GAUSSIAN, SLOT, TILE, sort_by_depth, span
 
 MAX_ALPHA = 0.999
 MIN_TRANSMITTANCE = 1e-4
 BLOCKS = BLOCKS_PER_SIDE**2
 PLANES = 5
 LOOK_AHEAD = 8
+# So many entries at a time are first sifted for those that touch a block that is still open.
+BATCH = 64
 # From this many blocks in its box on, it pays to work out which of them an ellipse reaches.
 MANY_BLOCKS = 6
 # A mask of rows, spread to one bit a byte: times a mask of columns, that is the mask of blocks.
@@ -106,14 +108,14 @@ def _ellipse(ellipses: Any, row: int, left: int, top: int) -> tuple[Any, Any]:
 
 
 @inline
-def _reached(shape: Any) -> int:
+def _reached(shape: Any, log2_faint: float) -> int:
     """The blocks that an ellipse reaches. Eight lanes find its left end in each row of blocks, and eight its right."""
     x, y, xx, xy, yy, peak = shape
     right = lane_numbers() > BLOCKS_PER_SIDE - 1
     side, first_dy = where(right, 1, -1), BLOCK * (lane_numbers() - where(right, BLOCKS_PER_SIDE, 0)) + 0.5 - y
     # At height dy it spans shear dy ± sqrt(widest - taper dy²), which is farthest out at tip.
     inverse = 1 / xx
-    shear, widest, both = -0.5 * xy * inverse, (LOG2_MIN_ALPHA - peak) * inverse, yy * inverse
+    shear, widest, both = -0.5 * xy * inverse, (log2_faint - peak) * inverse, yy * inverse
     taper = maximum(both - shear * shear, 1e-12)
     tip = side * shear * sqrt(widest / (taper * both))
     dy = clamp(tip, first_dy, first_dy + (BLOCK - 1))
@@ -147,10 +149,12 @@ def _cover(alpha: Lanes, clear: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @kernel
-def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, hidden: Any, touched: Any, image: Any) -> None:
+def _blend_tiles(
+    tickets: Any, ellipses: Any, starts: Any, entries: Any, hidden: Any, log2_faint: Any, touched: Any, image: Any
+) -> None:
     height, width = image.shape[1:]
     columns, centres, state = -(-width // TILE), _pixel_centres(), _tile_state(PLANES)
-    alphas = _tile_state(1)
+    alphas, waiting = _tile_state(1), np.empty(BATCH, np.int64)
     spare, counts = np.empty((np.max(starts[1:] - starts[:-1]), 4), np.int32), np.empty((4, 256), np.int32)
     while True:
         tile = next_ticket(tickets)
@@ -161,27 +165,35 @@ def _blend_tiles(tickets: Any, ellipses: Any, starts: Any, entries: Any, hidden:
         for block in range(BLOCKS):
             for plane in range(PLANES):
                 store(state, (block * PLANES + plane) * LANES, plane == 4)
-        for entry in range(starts[tile], end):
-            _prefetch_ellipse(ellipses, entries[min(entry + LOOK_AHEAD, end - 1), GAUSSIAN])
-            box = entries[entry, BOX]
-            touched[entry] = blocks = SPREAD[box >> 8 & 255] * (box & 255)
-            if count_bits(blocks) >= MANY_BLOCKS:
-                touched[entry] = blocks & _reached(_ellipse(ellipses, entries[entry, GAUSSIAN], left, top)[0])
-        open_blocks = -1
-        for entry in range(starts[tile], end):
-            touched[entry] = blocks = touched[entry] & open_blocks
-            shape, values = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
-            _fill_alphas(shape, centres, blocks, alphas)
-            while blocks:
-                block = lowest_bit(blocks)
-                blocks &= blocks - 1
-                at = block * PLANES * LANES
-                weight, clear = _cover(load(alphas, block * LANES), load(state, at + 4 * LANES))
-                for plane, value in enumerate(values):
-                    store(state, at + plane * LANES, load(state, at + plane * LANES) + weight * value)
-                store(state, at + 4 * LANES, clear)
-                if not any_lane(clear > hidden):
-                    open_blocks &= ~(1 << block)
+        open_blocks = SPREAD[span(0, (height - 1 - top) >> 2, 0)] * span(0, (width - 1 - left) >> 2, 0)
+        touched[starts[tile] : end] = 0
+        for first in range(starts[tile], end, BATCH):
+            if not open_blocks:
+                break
+            count = 0
+            for entry in range(first, min(first + BATCH, end)):
+                box = entries[entry, BOX]
+                touched[entry] = blocks = SPREAD[box >> 8 & 255] * (box & 255) & open_blocks
+                _prefetch_ellipse(ellipses, entries[entry, GAUSSIAN] * (blocks != 0))
+                waiting[count] = entry
+                count += blocks != 0
+            for entry in waiting[:count]:
+                if count_bits(touched[entry]) >= MANY_BLOCKS:
+                    touched[entry] &= _reached(_ellipse(ellipses, entries[entry, GAUSSIAN], left, top)[0], log2_faint)
+            for entry in waiting[:count]:
+                touched[entry] = blocks = touched[entry] & open_blocks
+                shape, values = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
+                _fill_alphas(shape, centres, blocks, alphas)
+                while blocks:
+                    block = lowest_bit(blocks)
+                    blocks &= blocks - 1
+                    at = block * PLANES * LANES
+                    weight, clear = _cover(load(alphas, block * LANES), load(state, at + 4 * LANES))
+                    for plane, value in enumerate(values):
+                        store(state, at + plane * LANES, load(state, at + plane * LANES) + weight * value)
+                    store(state, at + 4 * LANES, clear)
+                    if not any_lane(clear > hidden):
+                        open_blocks &= ~(1 << block)
         for y in range(min(TILE, height - top)):
             for x in range(min(TILE, width - left)):
                 block, lane = _place_in_tile(y, x)
@@ -197,16 +209,18 @@ def blend(
     starts: Int64[np.ndarray, " tile+1"],
     entries: Int32[np.ndarray, "entry 4"],
     hidden: float,
+    log2_faint: float,
     touched: Int64[np.ndarray, " entry"],
     image: Float32[np.ndarray, "5 height width"],
 ) -> None:
     """Sort each tile's `entries`, fill `image`, and note in `touched` the blocks that each entry may have changed.
 
-    A block is done once no pixel of it has a transmittance over `hidden`.
+    A block is done once no pixel of it has a transmittance over `hidden`. An ellipse may leave out the blocks in
+    which its alpha stays under 2^`log2_faint`.
     """
     tickets = np.zeros(1, np.int64)
     for _ in prange(workers):
-        _blend_tiles(tickets, ellipses, starts, entries, np.float32(hidden), touched, image)
+        _blend_tiles(tickets, ellipses, starts, entries, np.float32(hidden), np.float32(log2_faint), touched, image)
 
 
 @inline
@@ -224,12 +238,21 @@ def _moments(shape: Any, centres: Any, blocks: int, d_log_alphas: Any) -> tuple[
 
 @kernel
 def _blend_tiles_backward(
-    tickets: Any, ellipses: Any, starts: Any, entries: Any, touched: Any, image: Any, d_image: Any, moments: Any
+    tickets: Any,
+    ellipses: Any,
+    starts: Any,
+    entries: Any,
+    touched: Any,
+    image: Any,
+    d_image: Any,
+    moments: Any,
+    filled: Any,
 ) -> None:
     height, width = image.shape[1:]
     # A pixel holds its five gradients, its transmittance, and what the loss still owes to the ellipses behind.
     columns, centres, state = -(-width // TILE), _pixel_centres(), _tile_state(PLANES + 2)
     alphas, d_log_alphas = _tile_state(1), _tile_state(1)
+    waiting = np.empty(np.max(starts[1:] - starts[:-1]), np.int64)
     while True:
         tile = next_ticket(tickets)
         if tile >= len(starts) - 1:
@@ -244,16 +267,17 @@ def _blend_tiles_backward(
                     state[block, plane, lane] = d_image[plane, top + y, left + x]
                     total += d_image[plane, top + y, left + x] * image[plane, top + y, left + x]
                 state[block, 5, lane], state[block, 6, lane] = 1, total
+        count = 0
         for entry in range(starts[tile], end):
-            ahead = min(entry + LOOK_AHEAD, end - 1)
+            waiting[count] = entry
+            count += touched[entry] != 0
+        for place in range(count):
+            entry, ahead = waiting[place], waiting[min(place + LOOK_AHEAD, count - 1)]
             _prefetch_ellipse(ellipses, entries[ahead, GAUSSIAN])
             prefetch(moments, entries[ahead, SLOT] * LANES)
-            blocks = touched[entry]
-            if not blocks:
-                store(moments, entries[entry, SLOT] * LANES, 0)
-                continue
+            blocks, filled[entries[entry, SLOT]] = touched[entry], 1
             shape, (red, green, blue, depth) = _ellipse(ellipses, entries[entry, GAUSSIAN], left, top)
-            d_red = d_green = d_blue = d_depth = full(0)
+            d_red = d_green = d_blue = d_depth = weights = full(0)
             _fill_alphas(shape, centres, blocks, alphas)
             while blocks:
                 block = lowest_bit(blocks)
@@ -274,9 +298,9 @@ def _blend_tiles_backward(
                 d_log_alpha = where((weight > 0) & (alpha < MAX_ALPHA), share - owed * alpha / (1 - alpha), 0)
                 store(d_log_alphas, block * LANES, d_log_alpha)
                 d_red, d_green = d_red + weight * r, d_green + weight * g
-                d_blue, d_depth = d_blue + weight * b, d_depth + weight * z
+                d_blue, d_depth, weights = d_blue + weight * b, d_depth + weight * z, weights + weight
             by_shape = _moments(shape, centres, touched[entry], d_log_alphas)
-            store(moments, entries[entry, SLOT] * LANES, sums((*by_shape, d_red, d_green, d_blue, d_depth)))
+            store(moments, entries[entry, SLOT] * LANES, sums((*by_shape, d_red, d_green, d_blue, d_depth, weights)))
 
 
 @threaded
@@ -288,10 +312,13 @@ def blend_backward(
     touched: Int64[np.ndarray, " entry"],
     image: Float32[np.ndarray, "5 height width"],
     d_image: Float32[np.ndarray, "5 height width"],
-    moments: Float32[np.ndarray, "entry 16"],
+    moments: Float32[np.ndarray, "entry+1 16"],
+    filled: UInt8[np.ndarray, " entry"],
 ) -> None:
-    """Fill each entry's slot, laid out as an ellipse is: the moments over its pixels of the gradient by log alpha
-    (dx, dy, dx², dx dy, dy², 1), then the gradients of its colour and depth."""
+    """Fill the slot of each entry that touched a block, and mark it as `filled`.
+
+    A slot is laid out as an ellipse is: the moments over its pixels of the gradient by log alpha
+    (dx, dy, dx², dx dy, dy², 1), then the gradients of its colour and depth, and its summed weight."""
     tickets = np.zeros(1, np.int64)
     for _ in prange(workers):
-        _blend_tiles_backward(tickets, ellipses, starts, entries, touched, image, d_image, moments)
+        _blend_tiles_backward(tickets, ellipses, starts, entries, touched, image, d_image, moments, filled)

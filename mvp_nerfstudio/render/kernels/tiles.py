@@ -19,46 +19,76 @@ TILE = 32
 
 
 @inline
-def _span(first: int, last: int, tile: int) -> int:
+def span(first: int, last: int, tile: int) -> int:
     low, high = max(first - tile * BLOCKS_PER_SIDE, 0), min(last - tile * BLOCKS_PER_SIDE, BLOCKS_PER_SIDE - 1)
     return (2 << high) - (1 << low)
 
 
 @kernel
-def _visit(boxes: Any, rows: tuple[int, int], columns: int, cursors: Any, slot: int, slots: Any, entries: Any) -> None:
-    """Advance each tile's cursor past the entries of `rows`, and write them unless `entries` is empty."""
-    keys, writing = boxes[4].view(np.int32), len(entries) > 0
-    for row in range(rows[0], rows[1]):
+def _count(boxes: Any, first: int, last: int, counts: Any) -> None:
+    """Each box marks its four corners, and running sums fill it in. No branch depends on a box's size."""
+    corners = np.zeros((counts.shape[0] + 1, counts.shape[1] + 1), np.int64)
+    for row in range(first, last):
+        shown = np.int64(boxes[0, row] >= 0)
+        left, right = shown * (np.int64(boxes[0, row]) >> 3), shown * ((np.int64(boxes[1, row]) >> 3) + 1)
+        top, bottom = shown * (np.int64(boxes[2, row]) >> 3), shown * ((np.int64(boxes[3, row]) >> 3) + 1)
+        corners[top, left] += 1
+        corners[top, right] -= 1
+        corners[bottom, left] -= 1
+        corners[bottom, right] += 1
+    for y in range(counts.shape[0]):
+        running = 0
+        for x in range(counts.shape[1]):
+            running += corners[y, x]
+            counts[y, x] = running + (counts[y - 1, x] if y else 0)
+
+
+@threaded
+def count_tiles(
+    boxes: Float32[np.ndarray, "5 padded"], total: int, counts: Int64[np.ndarray, "chunk row column"]
+) -> None:
+    """How many entries each chunk of the first `total` boxes gives each tile."""
+    chunks = len(counts)
+    for index in prange(chunks):
+        chunk = np.int64(index)
+        _count(boxes, total * chunk // chunks, total * (chunk + 1) // chunks, counts[chunk])
+
+
+@kernel
+def _fill(boxes: Any, first: int, last: int, columns: int, cursors: Any, slot: int, slots: Any, entries: Any) -> None:
+    keys = boxes[4].view(np.int32)
+    for row in range(np.uint64(first), np.uint64(last)):
         slots[row] = slot
         if boxes[0, row] < 0:
             continue
         left, right, top, bottom = int(boxes[0, row]), int(boxes[1, row]), int(boxes[2, row]), int(boxes[3, row])
-        for tile_y in range(top >> 3, (bottom >> 3) + 1):
-            for tile_x in range(left >> 3, (right >> 3) + 1):
-                tile = np.uint64(tile_y * columns + tile_x)
-                at = np.uint64(cursors[tile])
-                cursors[tile] += 1
-                if writing:
-                    entries[at, GAUSSIAN], entries[at, SLOT], entries[at, KEY] = row, slot, keys[row]
-                    entries[at, BOX] = _span(left, right, tile_x) | _span(top, bottom, tile_y) << 8
-                    slot += 1
+        tile_x, tile_y = left >> 3, top >> 3
+        # One loop over both axes has one end to mispredict.
+        while tile_y <= bottom >> 3:
+            tile = np.uint64(tile_y * columns + tile_x)
+            at = np.uint64(cursors[tile])
+            cursors[tile] += 1
+            entries[at, GAUSSIAN], entries[at, SLOT], entries[at, KEY] = row, slot, keys[row]
+            entries[at, BOX] = span(left, right, tile_x) | span(top, bottom, tile_y) << 8
+            wraps = int(tile_x == right >> 3)
+            slot, tile_x, tile_y = slot + 1, tile_x + 1 - wraps * (tile_x + 1 - (left >> 3)), tile_y + wraps
 
 
 @threaded
-def bin_tiles(
+def fill_tiles(
     boxes: Float32[np.ndarray, "5 padded"],
     columns: int,
     cursors: Int64[np.ndarray, "chunk tile"],
     first_slots: Int64[np.ndarray, " chunk"],
-    slots: Int32[np.ndarray, " gaussian+1"],
+    slots: Int32[np.ndarray, " gaussian"],
     entries: Int32[np.ndarray, "entry 4"],
 ) -> None:
-    """Called twice: with no entries and zeroed cursors to count, then with each chunk's places to fill."""
-    total, chunks = len(slots) - 1, len(cursors)
+    """`cursors` say where each chunk's entries of each tile go."""
+    total, chunks = len(slots), len(cursors)
     for index in prange(chunks):
         chunk = np.int64(index)
-        rows = total * chunk // chunks, total * (chunk + 1) // chunks
-        _visit(boxes, rows, columns, cursors[chunk], first_slots[chunk], slots, entries)
+        first, last = total * chunk // chunks, total * (chunk + 1) // chunks
+        _fill(boxes, first, last, columns, cursors[chunk], first_slots[chunk], slots, entries)
 
 
 @kernel

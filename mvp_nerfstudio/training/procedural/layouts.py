@@ -9,8 +9,9 @@ from mvp_nerfstudio.training.procedural import textures, things
 from mvp_nerfstudio.training.procedural.materials import Material, log_uniform, patterned, random_material
 from mvp_nerfstudio.training.procedural.solids import BALL, BOX, CYLINDER
 from mvp_nerfstudio.training.procedural.things import Builder
+from mvp_nerfstudio.training.procedural.walks import street_middle
 
-Kind = Literal["showroom", "room", "table", "outdoors", "aerial"]
+Kind = Literal["showroom", "room", "table", "outdoors", "aerial", "street"]
 Thing = Callable[[Builder], None]
 
 SKY_RADIUS = 400.0
@@ -34,11 +35,11 @@ def _scatter(builder: Builder, choices: Sequence[Thing], count: int, spread: flo
         random.choice(choices)(builder.place(foot, size * log_uniform(random, 0.5, 1.5)))
 
 
-def _sky(builder: Builder) -> None:
+def _sky(builder: Builder, radius: float = SKY_RADIUS) -> None:
     random = builder.random
     blue = random.uniform(0.4, 0.7), random.uniform(0.65, 0.8), random.uniform(0.85, 1)
     sky = patterned(blue, (0.95, 0.95, 0.97), textures.CLOUDS, log_uniform(random, 0.02, 0.5), glow=1)
-    builder.add(BALL, (0, 0, 0), (SKY_RADIUS,) * 3, sky)
+    builder.add(BALL, (0, 0, 0), (radius,) * 3, sky)
 
 
 def _walls(builder: Builder, eyes: Sequence[Sequence[float]], floor: float) -> None:
@@ -101,6 +102,20 @@ def _aerial(builder: Builder, eyes: Sequence[Sequence[float]]) -> None:
     _scatter(builder, (things.block,), builder.random.randint(5, 40), 1.8, 0.3 * size)
 
 
+def _street(builder: Builder, eyes: Sequence[Sequence[float]]) -> None:
+    """Houses on both sides of a winding street, as far as the cameras go and a little beyond."""
+    random, length = builder.random, max(eye[0] for eye in eyes) + 30
+    _sky(builder, SKY_RADIUS + 4 * length)
+    paving = patterned((0.3, 0.28, 0.26), (0.7, 0.66, 0.6), textures.CLOUDS, 40)
+    builder.add(BOX, (0, 0, -1), (length + 50, 50, 1), paving)
+    builder.material = lambda: random_material(random, blank=0.1)
+    for along in range(-4, round(length), 2):
+        for side in (-1, 1):
+            things.house(builder.place((along, street_middle(along) + side * random.uniform(5, 6.5), 0), 3.2))
+            beside = along + random.random(), street_middle(along) + side * random.uniform(1.8, 2.8), 0
+            random.choice((things.block, things.toy, things.fence, things.table))(builder.place(beside, 1.2))
+
+
 def _showroom(builder: Builder, eyes: Sequence[Sequence[float]]) -> None:
     """A tidy room in one palette, in which every surface has a pattern."""
     random = builder.random
@@ -132,7 +147,14 @@ def _showroom(builder: Builder, eyes: Sequence[Sequence[float]]) -> None:
         things.shelves(builder.place((-4.2 * math.sin(yaw), 4.2 * math.cos(yaw), 0), 1.5, yaw))
 
 
-LAYOUTS = {"showroom": _showroom, "room": _room, "table": _table, "outdoors": _outdoors, "aerial": _aerial}
+LAYOUTS = {
+    "showroom": _showroom,
+    "room": _room,
+    "table": _table,
+    "outdoors": _outdoors,
+    "aerial": _aerial,
+    "street": _street,
+}
 
 
 def lay_out(kind: Kind, random: Random, eyes: Sequence[Sequence[float]]) -> Builder:

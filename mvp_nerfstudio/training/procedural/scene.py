@@ -1,16 +1,17 @@
 """A scene, lit and photographed."""
 
+from copy import copy
 from random import Random
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.training.procedural import textures
 from mvp_nerfstudio.training.procedural.layouts import Kind, lay_out
-from mvp_nerfstudio.training.procedural.solids import per_point, surface, trace, unit
+from mvp_nerfstudio.training.procedural.solids import Solids, per_point, surface, trace, unit
 from mvp_nerfstudio.training.procedural.walks import looking
 
 Points = Float[Tensor, "3 point"]
@@ -22,6 +23,11 @@ CLEARANCE = 0.45
 SUN_DISTANCE, SHADOWED_WIDTH = 40, 10
 
 
+def _clear_of(solids: Solids, eyes: Float[Tensor, "eye 3"]) -> Bool[Tensor, " solid"]:
+    local = torch.einsum("esi,sij->esj", eyes[:, None] - solids.centres, solids.rotations)
+    return ((local.abs() - solids.halves).amax(2) > CLEARANCE).all(0)
+
+
 class Scene:
     """Built around `cameras`, if they are given, with nothing in their way. The showroom suits `orbit`."""
 
@@ -31,9 +37,8 @@ class Scene:
         random, eyes = Random(seed), torch.tensor([[3.0, 0, 2]]) if cameras is None else cameras.centres
         solids, materials = lay_out(kind, random, eyes.tolist()).finish()
         solids, self.device = solids.to(eyes.device), eyes.device
-        local = ((eyes[:, None] - solids.centres)[..., None, :] @ solids.rotations)[..., 0, :]
         shell = solids.halves.amax(1) >= SHELL
-        kept = shell | ((local.abs() - solids.halves).amax(2) > CLEARANCE).all(0)
+        kept = shell | torch.stack([_clear_of(solids, some) for some in eyes.split(64)]).all(0)
         self._solids, self._materials = solids[kept], materials.to(self.device)[kept]
 
         towards = F.normalize(torch.tensor([[random.gauss(0, 0.6), random.gauss(0, 0.6), 1]]))
@@ -42,6 +47,13 @@ class Scene:
         sun = looking(SUN_DISTANCE * towards, 0 * towards, torch.tensor([[0.0, 1, 0]]), focal, side, side)
         self._sun, self._towards_sun = sun.to(self.device), towards.T.to(self.device)
         self._closeness_to_sun = 1 / trace(solids[kept & ~shell], self._sun)[0]
+
+    def around(self, eye: Float[Tensor, "3"], reach: float) -> "Scene":
+        """Without the things that are farther away, which makes a long street quick to draw."""
+        solids, nearby = self._solids, copy(self)
+        kept = (solids.halves.amax(1) >= SHELL) | ((solids.centres - eye).norm(dim=1) < reach)
+        nearby._solids, nearby._materials = solids[kept], self._materials[kept]
+        return nearby
 
     def _shade(self, points: Points, rays: Points, footprints: Tensor, owners: Int[Tensor, " point"]) -> Points:
         normals, places = surface(self._solids, owners, points)

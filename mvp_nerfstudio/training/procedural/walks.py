@@ -34,6 +34,20 @@ def orbit(frames: int, height: int, width: int, degrees: float = 360) -> Cameras
     return looking(centres, torch.tensor([[0, 0, 0.35]]), torch.tensor([[0.0, 0, 1]]), 0.85, height, width)
 
 
+def street_middle(along: float) -> float:
+    return 4 * math.sin(along / 8)
+
+
+def street_walk(frames: int, height: int, width: int) -> Cameras:
+    """Forward at an even pace, glancing from side to side. More frames go farther."""
+    along = 0.2 * torch.arange(frames)
+    middle = torch.tensor([street_middle(x) for x in along.tolist()])
+    heading = middle.diff(append=middle[-1:]).div(0.2).atan() + 0.5 * (along / 1.7).sin()
+    centres = torch.stack([along, middle + 0.3 * (along / 1.1).sin(), 1.5 + 0.05 * (3 * along).sin()], dim=1)
+    ahead = torch.stack([heading.cos(), heading.sin(), torch.full_like(along, -0.1)], dim=1)
+    return looking(centres, centres + ahead, torch.tensor([[0.0, 0, 1]]), 0.7, height, width)
+
+
 def jitter(random: Random, *shape: int) -> Tensor:
     """Independent normal values."""
     return torch.randn(shape, generator=generator(random))

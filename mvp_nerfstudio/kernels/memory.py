@@ -1,4 +1,4 @@
-"""Large tensors on the CPU. Left to torch, their page faults would take a fifth of the network's time."""
+"""Large tensors on the CPU. Left to torch, their page faults would take a fifth of the time."""
 
 import math
 import weakref
@@ -27,6 +27,11 @@ class Pool:
         if size <= MAX_RECYCLED_BYTES:
             weakref.finalize(used, _give_back, weakref.ref(self), size, room)
         return torch.from_numpy(used).view(dtype).view(shape)
+
+    def at_least(self, shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
+        """For sizes that change from call to call: the memory is of the next power of two."""
+        count = math.prod(shape)
+        return self.empty((1 << count.bit_length(),), dtype)[:count].view(shape)
 
     def clear(self) -> None:
         self._free.clear()

@@ -1,0 +1,107 @@
+from dataclasses import replace
+from itertools import islice
+from random import Random
+
+import pytest
+import torch
+
+from mvp_nerfstudio import MVPNetwork
+from mvp_nerfstudio.capture.frames import Capture, Photo
+from mvp_nerfstudio.evaluation.metrics import picture_scores
+from mvp_nerfstudio.pipeline import Job
+from mvp_nerfstudio.render import BLUR, render
+from mvp_nerfstudio.splat import descent, refinement
+from mvp_nerfstudio.splat.descent_cpu import CpuDescent
+from mvp_nerfstudio.splat.schedule import frames_in_turn
+from mvp_nerfstudio.training.procedural import Scene, orbit
+from tests.helpers import DEVICES, random_splat, relative_error, tilted_camera
+
+CAMERAS = orbit(17, 80, 120, degrees=100)
+TRAINING = [frame for frame in range(17) if frame != 8]
+
+
+@pytest.mark.parametrize(("stride", "top", "left"), [(2, 0, 1), (3, 2, 0), (4, 3, 3)])
+def test_a_lattice_draws_those_pixels_of_the_whole_picture(stride, top, left):
+    splat, camera = random_splat(200), tilted_camera(96, 144)
+    splat = splat[(camera.project(splat.means)[:2].T / torch.tensor([144, 96]) - 0.5).abs().amax(1) < 0.5]
+    lattice = render(splat, camera.every(stride, top, left), blur=BLUR / stride**2).planes
+    assert relative_error(lattice, render(splat, camera).planes[:, top::stride, left::stride]) < 1e-4
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("degree", [0, 2, 3])
+def test_the_kernels_step_as_plain_torch_does(degree, device):
+    rows = descent.fresh_rows(random_splat(203, degree))
+    rows[:, descent.STRIDE] = 0.01 + 0.01 * torch.rand(203)
+    start, rates = descent.to_blocks(rows), 1e-3 * (1 + torch.rand(15))
+    fast, plain = CpuDescent(start.clone()), descent.Descent(start.to(device, copy=True))
+    for left in (0, 20, -15):
+        view, d_planes = descent.View(tilted_camera().window(0, left, 45, 50), 0.01, BLUR), torch.randn(5, 45, 50)
+        d_planes[3].abs_()
+        assert relative_error(fast.draw(view)[:3], plain.draw(view)[:3].cpu()) < 5e-3
+        fast.descend(d_planes, rates, tally=True)
+        plain.descend(d_planes.to(device), rates, tally=True)
+    moved, expected = fast.blocks - start, plain.blocks.cpu() - start
+    for fields in (descent.SHOWN, descent.ERROR, slice(descent.VALUES, None)):
+        assert relative_error(moved[:, fields], expected[:, fields]) < (0.01 if device == "cpu" else 0.1)
+    assert 20 < (moved.abs().amax(1) == 0).sum() < 180
+
+
+def test_frames_come_as_often_as_they_are_worth():
+    worth = torch.cat([torch.full([200], 1 / 200), torch.ones(9)]).double()
+    taken = torch.tensor(list(islice(frames_in_turn(worth, Random(0)), 2000)))
+    assert (taken < 200).float().mean() == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def images():
+    scene = Scene()
+    return torch.stack([scene.photograph(CAMERAS[frame]) for frame in range(17)])
+
+
+def planned(images, **options):
+    capture = Capture([CAMERAS[i] for i in TRAINING], lambda i: Photo.of(images[TRAINING[i]]), torch.device("cpu"))
+    return Job.plan(capture, MVPNetwork.from_pretrained("packaged", device="cpu"), steps=400, **options)
+
+
+def scores(splat, images):
+    return picture_scores(render(splat, CAMERAS[8]).over(0.0), images[8])
+
+
+def test_a_splat_grows_within_its_budget_and_gains_by_it(images):
+    job = planned(images, max_gaussians=1500)
+    start = job.feed_forward()
+    kept_small = job.refined(start)
+    job.settings = replace(job.settings, max_gaussians=6000)
+    grown = job.refined(start)
+    assert len(kept_small) <= 1500 < 2500 < len(grown) <= 6000
+    assert scores(grown, images)["psnr"] > scores(kept_small, images)["psnr"] + 0.5
+
+
+def test_what_no_frame_shows_is_dropped(images):
+    job = planned(images, max_gaussians=4000)
+    start = job.feed_forward()
+    start.means[::10] = torch.tensor([0, 0, -60.0])
+    assert (job.refined(start).means - torch.tensor([0, 0, -60.0])).norm(dim=1).min() > 1
+
+
+def test_a_thing_that_the_prediction_missed_is_put_where_it_stands(images, monkeypatch):
+    def on_the_ball(splat):
+        return (splat.means - torch.tensor([0, 0, 0.55])).norm(dim=1) < 0.6
+
+    job = planned(images, max_gaussians=6000)
+    start = job.feed_forward()
+    start = start[(start.means - torch.tensor([0, 0, 0.55])).norm(dim=1) > 1.1]
+    seeded = job.refined(start)
+    monkeypatch.setattr(refinement, "seeds", lambda splat, *_: splat[:0])
+    unseeded = job.refined(start)
+    assert on_the_ball(seeded).sum() > 50 + 3 * on_the_ball(unseeded).sum()
+    assert scores(seeded, images)["psnr"] > scores(unseeded, images)["psnr"] + 1
+
+
+def test_exposure_changes_stay_out_of_the_splat_which_keeps_the_usual_exposure(images):
+    logs = 0.15 * torch.randn(17, 3, 1, 1, generator=torch.Generator().manual_seed(0))
+    logs[TRAINING] -= logs[TRAINING].mean(0)
+    jobs = (planned(0.7 * images * logs.exp(), max_gaussians=6000, match_exposure=each) for each in (True, False))
+    matched, baked = (scores(job.refined(job.feed_forward()), 0.7 * images) for job in jobs)
+    assert matched["psnr_matched"] > baked["psnr_matched"] + 1 and matched["psnr"] > matched["psnr_matched"] - 0.5
