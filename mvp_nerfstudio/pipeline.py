@@ -126,7 +126,7 @@ class Job:
 
     @property
     def _start_budget(self) -> int:
-        grows = growth_steps(self.settings.steps, self.survey.viewpoints.worth())
+        grows = growth_steps(self.settings.steps, self.survey.viewpoints.worth)
         return int(self.settings.max_gaussians * (START_SHARE if len(grows) >= 2 else 1))
 
     def _cull(self, frames: list[int], stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivors:

@@ -132,8 +132,11 @@ def _views(
         # Without a hint to lean on, a network knows only the sizes that it was trained at.
         trained = predictor.pyramid.config
         return min(PAPER_VIEWS[device.type], trained.trained_views), trained.trained_side
-    views, (shortest, longest) = max(level.least_views, viewpoints.needed(level.view_gap)), level.input_sides
-    side = math.sqrt(aspect * level.input_pixels / min(views, len(viewpoints)))
+    views, (shortest, longest) = (
+        max(min(level.least_views, viewpoints.distinct), viewpoints.needed(level.view_gap)),
+        level.input_sides,
+    )
+    side = math.sqrt(aspect * level.input_pixels / views)
     return views, min(max(32 * round(side / 32), shortest), longest)
 
 
@@ -142,7 +145,7 @@ def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predic
         raise MVPError(f"quality must be preview, default or best, not {quality!r}.")
     level, first = LEVELS[capture.device.type, quality], capture.cameras[0]
     aspect = max(first.height, first.width) / min(first.height, first.width)
-    worth = float(viewpoints.worth().sum())
+    worth = float(viewpoints.worth.sum())
     few, sharpness = min(1.0, worth / MANY_FRAMES), math.sqrt(first.height * first.width / NOMINAL_PIXELS)
     gaussians = max(
         level.least_gaussians * min(1.0, math.sqrt(few) * 3 * sharpness),

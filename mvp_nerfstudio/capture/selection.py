@@ -4,6 +4,7 @@ The choice depends on the cameras' relative poses alone: not on their frame, the
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice, takewhile
 
 import torch
@@ -17,6 +18,8 @@ ORDER_TOLERANCE = 1.5
 STEPS_PER_DEPTH = 24
 # Frames nearer than this many radians show much the same.
 SAME_VIEW = 0.05
+# And these were taken from one spot.
+PAUSE = 0.01
 AT_ONCE = 256
 
 
@@ -72,6 +75,11 @@ class Viewpoints:
         """How many frames it takes to come within `gap` of all."""
         return sum(1 for _ in takewhile(lambda each: each[1] > gap, self.spread_out()))
 
+    @cached_property
+    def distinct(self) -> int:
+        """How many frames are left without those of pauses, which show nothing of depth to each other."""
+        return max(self.needed(PAUSE), min(len(self), 4))
+
     def nearest(self, among: list[int]) -> Int[Tensor, " frame"]:
         """For each frame, the place in `among` of the one most like it."""
         found = [self.gaps(part).min(0) for part in torch.tensor(among).split(AT_ONCE)]
@@ -94,6 +102,7 @@ class Viewpoints:
                 chosen[cluster] = int(members[(features - middle).norm(dim=1).argmin()])
         return chosen
 
+    @cached_property
     def worth(self) -> Float[Tensor, " frame"]:
         """What each frame adds: 1 if it stands alone, and a share of that among others that are all but the same."""
         parts = torch.arange(len(self)).split(AT_ONCE)

@@ -98,7 +98,7 @@ class NetworkTrainerConfig(MVPTrainerConfig):
         self.set_experiment_name()
         # Starting again in a run's own folder would replace its checkpoint and its weights.
         if any(self.get_checkpoint_dir().glob("step-*.ckpt")):
-            self.load_dir = self.get_checkpoint_dir()
+            self.load_dir, self.load_step = self.get_checkpoint_dir(), None
         if (shown := manager.eval_data or manager.scenes) == PROCEDURAL:
             manager.data = self.get_base_dir() / "scene"
             write_capture(manager.data, "showroom", frames=24, height=160, width=240, seed=0)

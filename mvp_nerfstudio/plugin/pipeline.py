@@ -66,8 +66,8 @@ class MVPPipeline(VanillaPipeline):
         """Make the feed-forward result with the configured weights."""
         return self.show(lambda: MVPNetwork.from_pretrained(self.config.model.weights, device=self.device), steps)
 
-    def show(self, load: Callable[[], MVPNetwork], steps: int | None = None) -> Job:
-        """Give the model a network's splat of the capture. The network is let go of as soon as it has been used."""
+    def show(self, load: Callable[[], MVPNetwork], steps: int | None = 0) -> Job:
+        """Give the model a network's splat, ready for so many `steps`. The network is let go of once it is used."""
         dataset = self.datamanager.train_dataset
         if len(capture := dataset.capture) < 2:
             data = self.datamanager.config.data

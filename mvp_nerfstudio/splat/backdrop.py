@@ -25,9 +25,9 @@ WIDTH = 0.9
 LOGIT = 4.125
 
 
-def _directions(count: int) -> Float[Tensor, "disc 3"]:
+def _directions(count: int, device: torch.device) -> Float[Tensor, "disc 3"]:
     """Evenly over the sphere, along Fibonacci's spiral."""
-    number = torch.arange(count, dtype=torch.float64)
+    number = torch.arange(count, dtype=torch.float64, device=device)
     height, bearing = 1 - (2 * number + 1) / count, number * math.pi * (3 - math.sqrt(5))
     ring = (1 - height**2).sqrt()
     return torch.stack([ring * bearing.cos(), ring * bearing.sin(), height], dim=1).float()
@@ -71,7 +71,7 @@ def add_backdrop(splat: Splat, frames: Frames, budget: int, near: float) -> Spla
     count = min(round(4 * math.pi / spacing**2), 50_000)
     while True:
         spacing = math.sqrt(4 * math.pi / count)
-        directions = _in_reach(_directions(count).to(centres), frames, spacing)
+        directions = _in_reach(_directions(count, centres.device), frames, spacing)
         if len(splat) + len(directions) <= budget or count < 50:
             break
         count = count * 3 // 4

@@ -1,10 +1,13 @@
 """Optimising a splat against the training frames, and growing it as that goes on."""
 
 import math
+from itertools import cycle, islice
 from random import Random
 
 import torch
+from jaxtyping import Float
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from mvp_nerfstudio.capture.frames import Capture
 from mvp_nerfstudio.capture.selection import Viewpoints
@@ -43,6 +46,14 @@ LEAST_SHOWN = 4.0
 SEEDED_ONE_IN, SEED_SHARE = 28, 0.05
 
 
+def _to_nearest(points: Float[Tensor, "point 3"], centres: Float[Tensor, "frame 3"]) -> Float[Tensor, " point"]:
+    if points.is_cuda:
+        return torch.cat(
+            [torch.cdist(part.double(), centres.to(part).double()).amin(1) for part in points.split(2**14)]
+        ).float()
+    return torch.from_numpy(KDTree(centres.cpu()).query(points, workers=torch.get_num_threads())[0]).float()
+
+
 class Refinement:
     """`steps` steps of Adam, one frame each. The splat grows to `budget` Gaussians, or stays within its own count."""
 
@@ -61,15 +72,14 @@ class Refinement:
         self.capture, self.steps, self.near, self.done = capture, steps, near, 0
         self._viewpoints, self._random = viewpoints or Viewpoints(capture.poses), Random(seed)
         splat, self._backdrop = without_backdrop(splat)
-        worth, budget = self._viewpoints.worth(), budget - len(self._backdrop)
+        worth, budget = self._viewpoints.worth, budget - len(self._backdrop)
         self._frames, self._growths = schedule.frames_in_turn(worth, self._random), schedule.growth_steps(steps, worth)
         self._pass = max(float(worth.sum()), FEW_FRAMES)
         self._pace = min(1.0, MAX_PASSES * self._pass / max(steps, 1))
         self._tidy_every = max(16, round(self._pass / 8))
         self._counts = torch.linspace(len(splat), max(budget, len(splat)), len(self._growths) + 1)[1:].long().tolist()
         self._objective = Objective(capture, match_exposure=match_exposure)
-        self._to_seed = [frame for frame, _ in self._viewpoints.spread_out()]
-        self._centres = KDTree(capture.poses[:, :3, 3].cpu().numpy())
+        self._to_seed = cycle(frame for frame, _ in self._viewpoints.spread_out())
         self._focal = torch.stack([camera.intrinsics[0] for camera in capture.cameras]).median().item()
         capture.read_ahead(range(len(capture)))
         self._hold(self._rows(splat))
@@ -79,8 +89,7 @@ class Refinement:
         if len(splat):
             splat = splat[curve_order(splat.means.T, self.capture.poses[:, :3, 3].mean(0).to(splat.means))]
         rows = fresh_rows(splat)
-        distances = self._centres.query(splat.means.cpu().numpy(), workers=torch.get_num_threads())[0]
-        pixel = torch.from_numpy(distances).to(rows).clamp_min(5 * self.near) / self._focal
+        pixel = _to_nearest(splat.means, self.capture.poses[:, :3, 3]).clamp_min(5 * self.near) / self._focal
         rows[:, STRIDE], rows[:, SMALLEST] = pixel, (MIN_PIXELS * pixel).log()
         rows[:, LARGEST] = torch.maximum(splat.log_scales.amax(1), pixel.log()) + math.log(MAX_GROWTH)
         return rows
@@ -111,7 +120,7 @@ class Refinement:
 
     def _seeds(self, most: int) -> Splat:
         splat, count = self._free().map(torch.Tensor.contiguous), math.ceil(self._pass / SEEDED_ONE_IN)
-        frames, self._to_seed = self._to_seed[:count], self._to_seed[count:] + self._to_seed[:count]
+        frames = islice(self._to_seed, count)
         found = Splat.cat([seeds(splat, self.capture, self._viewpoints, frame, self.near) for frame in frames])
         return found[:: 1 + len(found) // max(most, 1)][:most]
 

@@ -9,8 +9,8 @@ from mvp_nerfstudio.report import console
 from mvp_nerfstudio.stereo.survey import agreement, look_at
 
 FRAMES = 32
-# On real captures, right poses agree to 0.4 and more, and wrong or shuffled ones to about 0.05 or less.
-USUAL, POOR, MISFIT = 0.4, 0.15, 0.07
+# On real captures, right poses agree to 0.4 and more, and wrong or shuffled ones to 0.08 or less.
+USUAL, POOR, MISFIT = 0.4, 0.15, 0.1
 # Right poses may agree as little if the photos are fewer or smaller than this.
 MIN_FRAMES, MIN_LONG_SIDE = 14, 200
 OTHER_AXES = {"y and z": (1, -1, -1, 1), "x and y": (-1, -1, 1, 1), "x and z": (-1, 1, -1, 1)}

@@ -63,7 +63,9 @@ class Survey:
     @staticmethod
     def of(capture: Capture) -> "Survey":
         guessed = Viewpoints(capture.poses)
-        windows = guessed.windows(guessed.cover(max(ALL_UP_TO, len(capture) // ONE_IN)), WINDOW)
+        windows = guessed.windows(
+            guessed.cover(min(guessed.distinct, max(ALL_UP_TO, guessed.distinct // ONE_IN))), WINDOW
+        )
         found = torch.cat([look_at(capture, each) for each in progress(windows, "Surveying", len(windows))], dim=1)
         believed = found[2] > BELIEVED * found[1]
         if not believed.any():

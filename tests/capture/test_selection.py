@@ -62,7 +62,7 @@ def test_the_views_needed_follow_the_length_and_the_depth_and_not_the_frame_rate
 
 def test_a_pause_is_worth_one_frame():
     poses = line(50)[torch.cat([torch.zeros(199).long(), torch.arange(50)])]
-    worth = Viewpoints(poses, torch.full([249], 3.0)).worth()
+    worth = Viewpoints(poses, torch.full([249], 3.0)).worth
     assert worth[:200].sum() == pytest.approx(1, abs=1e-3) and (worth[200:] > 0.999).all()
 
 

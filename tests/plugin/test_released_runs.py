@@ -39,7 +39,7 @@ def test_a_raw_run_predicts_no_worse_than_it_did(runs):
 def test_a_networks_run_exports_and_resumes(runs, tmp_path, kind):
     folder = runs / "mvp-network" / kind
     run("ns-export", "gaussian-splat", "--load-config", folder / "config.yml", "--output-dir", tmp_path)
-    assert len(read_ply(tmp_path / "splat.ply")) > 1000
+    assert 1000 < len(read_ply(tmp_path / "splat.ply")) <= 2000
     options = "--data", "scene", "--load-dir", folder / "nerfstudio_models", "--max-num-iterations", 5
     output = run("ns-train", "mvp-network", *options, cwd=tmp_path)
     assert "at step 3." in output and "Saved at step 5 of 5, with 0 skipped" in output

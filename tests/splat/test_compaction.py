@@ -65,8 +65,20 @@ def test_cameras_that_share_a_centre_keep_their_gaussians():
 
 @pytest.mark.parametrize(
     ("point", "seen_by", "stays"),
-    [((0, 0, 3.98), [], True), ((0, 0, 3.9), [0], False), ((1.2, 0, 2), [0], False), ((1.2, 0, 2), [0, 1], True)],
-    ids=["on the wall", "just before it", "a floater beside the frames", "a confirmed thing there"],
+    [
+        ((0, 0, 3.98), [], True),
+        ((0, 0, 3.85), [0], True),
+        ((0, 0, 3.6), [0], False),
+        ((1.2, 0, 2), [0], False),
+        ((1.2, 0, 2), [0, 1], True),
+    ],
+    ids=[
+        "on the wall",
+        "within half a pixel of disparity",
+        "just before it",
+        "a floater beside the frames",
+        "a confirmed thing there",
+    ],
 )
 def test_what_more_views_see_through_than_confirm_goes(point, seen_by, stays):
     poses, point = torch.eye(4).repeat(6, 1, 1), torch.tensor([point])

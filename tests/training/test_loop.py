@@ -117,7 +117,9 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(monkeypatch):
 def test_phase_3_freezes_all_up_to_the_second_merge():
     run, start = training(freeze_early_stages=True, steps=1), training().network.state_dict()
     list(run.run(SOURCE))
-    moved = {name.split(".")[0] for name, each in run.network.named_parameters() if not torch.equal(each, start[name])}
+    moved = {
+        name.split(".")[0] for name, each in run.network.state_dict().items() if not torch.equal(each, start[name])
+    }
     assert moved == {"stage3", "dpt_head", "gaussian_decoder"}
 
 
