@@ -24,8 +24,6 @@ Quality = Literal["preview", "default", "best"]
 
 # Fewer frames than this get fewer steps and Gaussians: more would only fit the training frames better.
 MANY_FRAMES, MIN_STEPS = 27, 300
-# A capture's extent is the number of frames that it takes to come within this many radians of all.
-EXTENT_GAP = 0.3
 # Gaussians for each unit of extent are counted for photos of this many pixels, and follow the photos' side.
 NOMINAL_PIXELS = 960 * 540
 MAX_DEFAULT_GAUSSIANS = 4_000_000
@@ -88,7 +86,7 @@ LEVELS = {
         input_sides=(224, 320),
         gaussians_per_extent=1000,
         least_gaussians=50_000,
-        passes=5,
+        passes=4,
         least_steps=800,
         sh_degree=2,
     ),
@@ -99,7 +97,7 @@ LEVELS = {
         input_sides=(320, 480),
         gaussians_per_extent=3000,
         least_gaussians=130_000,
-        passes=20,
+        passes=18,
         least_steps=2400,
         sh_degree=2,
     ),
@@ -108,17 +106,17 @@ LEVELS = {
         least_views=64,
         input_pixels=16_000_000,
         input_sides=(400, 640),
-        gaussians_per_extent=6000,
+        gaussians_per_extent=5000,
         least_gaussians=250_000,
-        passes=50,
-        least_steps=7000,
+        passes=42,
+        least_steps=6000,
         sh_degree=3,
     ),
 }
 LEVELS |= {
     ("cuda", "preview"): LEVELS["cpu", "preview"],
-    ("cuda", "default"): replace(LEVELS["cpu", "best"], passes=20, least_steps=2400, sh_degree=2),
-    ("cuda", "best"): replace(LEVELS["cpu", "best"], gaussians_per_extent=10_000, least_gaussians=400_000),
+    ("cuda", "default"): replace(LEVELS["cpu", "best"], passes=18, least_steps=2400, sh_degree=2),
+    ("cuda", "best"): replace(LEVELS["cpu", "best"], gaussians_per_extent=8000, least_gaussians=400_000),
 }
 # The paper's network attends to all its views at once, so their number does not follow the capture.
 PAPER_VIEWS = {"cpu": 16, "cuda": 64}
@@ -149,7 +147,7 @@ def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predic
     few, sharpness = min(1.0, worth / MANY_FRAMES), math.sqrt(first.height * first.width / NOMINAL_PIXELS)
     gaussians = max(
         level.least_gaussians * min(1.0, math.sqrt(few) * 3 * sharpness),
-        level.gaussians_per_extent * viewpoints.needed(EXTENT_GAP) * sharpness,
+        level.gaussians_per_extent * viewpoints.extent * sharpness,
         LIMITS["max_gaussians"][0],
     )
     views, side = _views(capture.device, predictor, level, viewpoints, aspect)

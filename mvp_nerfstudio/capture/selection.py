@@ -16,6 +16,8 @@ from torch import Tensor
 ORDER_TOLERANCE = 1.5
 # Before any photo is read, a subject is taken to be no more than this many steps away.
 STEPS_PER_DEPTH = 24
+# Frames farther apart than this many radians show things anew.
+OTHER_VIEW = 0.3
 # Frames nearer than this many radians show much the same.
 SAME_VIEW = 0.05
 # And these were taken from one spot.
@@ -74,6 +76,11 @@ class Viewpoints:
     def needed(self, gap: float) -> int:
         """How many frames it takes to come within `gap` of all."""
         return sum(1 for _ in takewhile(lambda each: each[1] > gap, self.spread_out()))
+
+    @cached_property
+    def extent(self) -> int:
+        """How much there is to see, as a number of frames that hardly overlap."""
+        return self.needed(OTHER_VIEW)
 
     @cached_property
     def distinct(self) -> int:

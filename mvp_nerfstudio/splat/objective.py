@@ -1,6 +1,7 @@
 """What refinement asks of a picture: to look like its photo, at that photo's exposure, and to have no holes."""
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
@@ -10,9 +11,11 @@ from mvp_nerfstudio.splat.exposure import Exposures
 from mvp_nerfstudio.splat.loss import loss_gradient
 from mvp_nerfstudio.splat.ssim import Image
 
-# The weights of the absolute error, the squared error and 1 - SSIM, and of a pixel that is not opaque.
-LOSS = (0.7, 4.0, 0.2)
-HOLE_WEIGHT = 0.5
+# The weights of the absolute error, the root of the squared error and 1 - SSIM, and of a pixel that is not opaque.
+# With the root, the balance is the same in a capture that fits to 20 dB and in one that fits to 36.
+ABSOLUTE, ROOT, STRUCTURAL, HOLE_WEIGHT = 0.6, 0.45, 0.2, 0.5
+# The root is measured only once in so many steps, since a GPU must then be waited for.
+MEASURED_EVERY = 8
 
 
 def _missing_detail(image: Image, photo: Image) -> Float[Tensor, "height width"]:
@@ -26,7 +29,7 @@ def _missing_detail(image: Image, photo: Image) -> Float[Tensor, "height width"]
 
 class Objective:
     def __init__(self, capture: Capture, *, match_exposure: bool) -> None:
-        self._background = capture.background
+        self._background, self._calls, self._root = capture.background, 0, 0.05
         self._exposures = Exposures(len(capture), capture.device) if match_exposure else None
 
     def gradient(self, planes: Planes, frame: int, photo: Photo, hidden: float, *, with_errors: bool) -> Planes:
@@ -42,7 +45,10 @@ class Objective:
         wanted = wanted if photo.mask is None else torch.where(photo.mask, wanted, image)
         # Where the photo is white, it may have been any brighter.
         image = image.addcmul((1 - image).clamp_max_(0), wanted.floor())
-        by_color = loss_gradient(image, wanted, LOSS)
+        if self._calls % MEASURED_EVERY == 0:
+            self._root += 0.2 * (max(float(F.mse_loss(image, wanted)) ** 0.5, 1 / 255) - self._root)
+        self._calls += 1
+        by_color = loss_gradient(image, wanted, (ABSOLUTE, ROOT / (2 * self._root), STRUCTURAL))
 
         # A scene must be opaque everywhere, and an object on its own as opaque as its photo is.
         share, slack = HOLE_WEIGHT / accumulation.numel(), 1.3 * hidden

@@ -13,7 +13,7 @@ from mvp_nerfstudio.capture.frames import Capture
 from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.render import BLUR
-from mvp_nerfstudio.render.blocks import LOG_SCALES, OPACITY, REST, Table, as_splat
+from mvp_nerfstudio.render.blocks import DC, LOG_SCALES, OPACITY, REST, Table, as_splat
 from mvp_nerfstudio.report import progress
 from mvp_nerfstudio.splat import schedule
 from mvp_nerfstudio.splat.backdrop import without_backdrop
@@ -34,12 +34,15 @@ from mvp_nerfstudio.splat.objective import Objective
 from mvp_nerfstudio.splat.seeding import seeds
 
 # A Gaussian stays between this many pixels and this multiple of its first size. Larger ones become floaters.
-MIN_PIXELS, MAX_GROWTH = 0.1, 10.0
-# Few frames are easy to overfit. So in each pass over them, opacity logits fall by OPACITY_DECAY and only Gaussians
-# that a frame needs recover, and view-dependent colour decays, at full strength with FEW_FRAMES or fewer.
-OPACITY_DECAY, HARMONICS_DECAY, FEW_FRAMES = 0.2, 1.25, 12
-# Past this many passes over the frames, more steps are smaller ones: going further would only overfit.
-MAX_PASSES = 60
+MIN_PIXELS, MAX_GROWTH = 0.1, 15.0
+# What few frames show is easy to overfit. So in each pass, opacity logits fall and only Gaussians that a frame needs
+# recover: by the first amount if the frames hardly overlap, and by no less than the second.
+OPACITY_DECAYS = 0.28, 0.05
+# View-dependent colour decays too, at full strength with FEW_FRAMES or fewer.
+HARMONICS_DECAY, FEW_FRAMES = 1.25, 12
+# Past this many passes over the frames, more steps are smaller ones: going further would only overfit. Colours are the
+# first to get there.
+MAX_PASSES, MAX_COLOR_PASSES = 60, 22
 # A Gaussian goes if it gives less than this many pixels in a pass.
 LEAST_SHOWN = 4.0
 # At each growth one frame in so many is searched for what is missing, which gets at most this share of the budget.
@@ -76,6 +79,8 @@ class Refinement:
         self._frames, self._growths = schedule.frames_in_turn(worth, self._random), schedule.growth_steps(steps, worth)
         self._pass = max(float(worth.sum()), FEW_FRAMES)
         self._pace = min(1.0, MAX_PASSES * self._pass / max(steps, 1))
+        overlap = max(1.0, float(worth.sum()) / self._viewpoints.extent)
+        self._opacity_decay = max(OPACITY_DECAYS[0] / overlap**1.5, OPACITY_DECAYS[1])
         self._tidy_every = max(16, round(self._pass / 8))
         self._counts = torch.linspace(len(splat), max(budget, len(splat)), len(self._growths) + 1)[1:].long().tolist()
         self._objective = Objective(capture, match_exposure=match_exposure)
@@ -114,7 +119,7 @@ class Refinement:
         blocks, share = self._descent.blocks, self._tidy_every / self._pass
         values = blocks[:, VALUES:]
         values[:, LOG_SCALES:OPACITY].clamp_(blocks[:, SMALLEST, None], blocks[:, LARGEST, None])
-        values[:, OPACITY] -= self._pace * OPACITY_DECAY * share * (1 - self.done / self.steps)
+        values[:, OPACITY] -= self._pace * self._opacity_decay * share * (1 - self.done / self.steps)
         values[:, REST:] *= math.exp(-harmonics_rate * HARMONICS_DECAY * FEW_FRAMES**2 / self._pass * share)
         self._descent.locate()
 
@@ -144,7 +149,9 @@ class Refinement:
         )
         planes = self._descent.draw(View(camera.every(stride, top, left), self.near, BLUR / stride**2, hidden, faint))
         tally = len(self._growths) > 0 and self.done < self._growths[-1]
-        rates = self._pace * schedule.rates_at(share, side)
+        rates = schedule.rates_at(share, side)
+        rates[:DC] *= self._pace
+        rates[DC:] *= min(1.0, MAX_COLOR_PASSES * self._pass / self.steps)
         self._descent.descend(
             self._objective.gradient(planes, frame, photo, hidden, with_errors=tally), rates, tally=tally
         )

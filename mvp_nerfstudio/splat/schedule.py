@@ -28,9 +28,10 @@ RATES = {
 LATENESS = 2.5
 # Up to each share of the steps, a step draws a lattice of no more than this many pixels along a photo.
 LATTICES = ((0.4, 250), (0.7, 340), (0.94, 500))
-# Until then, fringes that are fainter than ROUGH are not drawn either. Nor at first is what shows through by less, but
-# that darkens the picture, so the limit falls to a grey level by the share SEES_THROUGH_BY.
-ROUGH, GREY_LEVEL, SEES_THROUGH_BY = 0.03, 1 / 255, 0.6
+# Until then, faint fringes are not drawn either: at first those under ROUGH, and at last those under LAST_FRINGE.
+ROUGH, LAST_FRINGE = 0.03, 0.012
+# Nor is what shows through by less than ROUGH. That darkens the picture, so it falls to a grey level by this share.
+GREY_LEVEL, SEES_THROUGH_BY = 1 / 255, 0.6
 # The splat grows about this often, and until this share of the steps.
 GROWTHS, GROWING_UNTIL = 12, 0.65
 
@@ -64,7 +65,7 @@ def rates_at(progress: float, long_side: int) -> Rates:
 def cuts_at(progress: float) -> tuple[float, float]:
     """A `View`'s hidden and faint."""
     hidden = ROUGH * (GREY_LEVEL / ROUGH) ** min(1.0, progress / SEES_THROUGH_BY) ** 2
-    return hidden, ROUGH if progress < LATTICES[-1][0] else GREY_LEVEL
+    return hidden, ROUGH * (LAST_FRINGE / ROUGH) ** progress**2 if progress < LATTICES[-1][0] else GREY_LEVEL
 
 
 def stride_at(progress: float, long_side: int) -> int:
