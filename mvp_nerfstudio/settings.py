@@ -24,7 +24,8 @@ Quality = Literal["preview", "default", "best"]
 
 # Fewer frames than this get fewer steps and Gaussians: more would only fit the training frames better.
 MANY_FRAMES, MIN_STEPS = 27, 300
-# Gaussians for each unit of extent are counted for photos of this many pixels, and follow the photos' side.
+# Gaussians for each unit of extent are counted for photos of this many pixels. They follow a larger photo's side, and
+# the root of a smaller one's, which has as many things to show.
 NOMINAL_PIXELS = 960 * 540
 MAX_DEFAULT_GAUSSIANS = 4_000_000
 
@@ -147,7 +148,7 @@ def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predic
     few, sharpness = min(1.0, worth / MANY_FRAMES), math.sqrt(first.height * first.width / NOMINAL_PIXELS)
     gaussians = max(
         level.least_gaussians * min(1.0, math.sqrt(few) * 3 * sharpness),
-        level.gaussians_per_extent * viewpoints.extent * sharpness,
+        level.gaussians_per_extent * viewpoints.extent * max(sharpness, math.sqrt(sharpness)),
         LIMITS["max_gaussians"][0],
     )
     views, side = _views(capture.device, predictor, level, viewpoints, aspect)

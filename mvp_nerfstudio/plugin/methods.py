@@ -11,7 +11,8 @@ Most runs need only these options:
 
 --data PATH: the capture.
 
---quality preview|default|best: for 300 photos on two CPU cores, about 45 seconds, 2.5 minutes or 10 minutes.
+--quality preview|default|best: 300 photos take two CPU cores about 1 minute at preview and 3 at default.
+best does about four times the work of default.
 
 --pipeline.model.max-gaussians N: a limit on the splat's size.
 

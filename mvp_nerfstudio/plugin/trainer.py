@@ -59,7 +59,7 @@ class MVPTrainerConfig(TrainerConfig):
     max_num_iterations: int | None = None
     """Refinement steps. None follows --quality and the capture's size, and 0 keeps the feed-forward result."""
     quality: Quality = "default"
-    """How much time to spend. preview takes about a third of default's, and best about four times."""
+    """How much time to spend. preview takes about a quarter of default's, and best about four times."""
     steps_per_eval_all_images: int = 0
     """Steps between evaluations of all held-out frames, besides the one at the end. Needs a logger in --vis."""
     pipeline: MVPPipelineConfig = field(default_factory=MVPPipelineConfig)
