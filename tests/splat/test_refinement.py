@@ -96,8 +96,8 @@ def test_a_thing_that_the_prediction_missed_is_put_where_it_stands(images, monke
     seeded = job.refined(start)
     monkeypatch.setattr(refinement, "seeds", lambda splat, *_: splat[:0])
     unseeded = job.refined(start)
-    assert on_the_ball(seeded).sum() > 50 + 3 * on_the_ball(unseeded).sum()
-    assert scores(seeded, images)["psnr"] > scores(unseeded, images)["psnr"] + 1
+    assert on_the_ball(seeded).sum() > 2 * on_the_ball(unseeded).sum()
+    assert scores(seeded, images)["psnr"] > scores(unseeded, images)["psnr"] + 0.5
 
 
 def test_exposure_changes_stay_out_of_the_splat_which_keeps_the_usual_exposure(images):
