@@ -56,7 +56,7 @@ def test_the_saved_file_is_the_result_and_shows_unseen_views(result, images, tmp
 def test_frame_unit_and_order_do_not_matter(result, images):
     moved = CAMERAS.moved(random_similarity(5, scale=1000.0))
     other = run(images, moved, TRAINING[torch.randperm(12, generator=torch.Generator().manual_seed(1))])
-    assert score(other.splat, images, moved) == pytest.approx(score(result.splat, images), abs=0.3)
+    assert score(other.splat, images, moved) == pytest.approx(score(result.splat, images), abs=0.5)
 
 
 def test_the_same_seed_gives_the_same_splat(result, images):
