@@ -9,7 +9,6 @@ import tyro
 from mvp_nerfstudio.predictors import MVPNetwork, default_device
 from mvp_nerfstudio.reconstruction import reconstruct
 from mvp_nerfstudio.render import drawing_device
-from mvp_nerfstudio.render.build import load_gsplat
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, quiet
 from mvp_nerfstudio.training.procedural import Kind, Scene, orbit
 from mvp_nerfstudio.training.procedural.capture import write_capture
@@ -86,12 +85,6 @@ def prepare() -> None:
     """Compile the kernels for this machine now, so that the first run does not have to."""
     cameras, scene = orbit(4, 64, 96, degrees=40), Scene()
     images = torch.stack([scene.photograph(cameras[view]) for view in range(len(cameras))])
-    if default_device().type == "cuda":
-        # Its whole error is wanted here. Other commands say one line of it.
-        try:
-            load_gsplat(again=True)
-        except RuntimeError as error:
-            console.print(str(error))
     device, network = drawing_device(default_device()), MVPNetwork().to(default_device())
     network.fast_kernels = True
     console.print("Compiling kernels")

@@ -30,6 +30,6 @@ def available() -> bool:
 
         triton.runtime.driver.active.get_current_target()
     except Exception as error:  # A missing package, compiler or driver each raises its own kind.
-        console.print(f"Using plain torch on the GPU, which is slower, because Triton failed ({one_line(error)}).")
+        console.print(f"Drawing on the CPU, which is slower, because Triton failed ({one_line(error)}).")
         return False
     return torch.cuda.get_device_capability() >= (7, 5)

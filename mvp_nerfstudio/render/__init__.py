@@ -1,4 +1,4 @@
-"""One differentiable `render`: gsplat on CUDA, Numba kernels on the CPU."""
+"""One differentiable `render`: Triton kernels on CUDA, Numba kernels on the CPU."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,8 @@ from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
 from mvp_nerfstudio.geometry.transfer import sent
-from mvp_nerfstudio.render import cuda
+from mvp_nerfstudio.kernels import cuda as triton_kernels
+from mvp_nerfstudio.render.view import View
 from mvp_nerfstudio.report import MVPError
 
 NEAR_PLANE = 0.01
@@ -49,7 +50,7 @@ def near_plane(poses: Float[Tensor, "view 4 4"]) -> float:
 
 def drawing_device(preferred: torch.device) -> torch.device:
     """Where splats are best kept by a user of `preferred`."""
-    return preferred if preferred.type == "cuda" and cuda.available() else torch.device("cpu")
+    return preferred if preferred.type == "cuda" and triton_kernels.available() else torch.device("cpu")
 
 
 def render(
@@ -57,7 +58,7 @@ def render(
 ) -> Rendering:
     """Draw as gsplat's classic mode does, with the back end of the Gaussians' device. Cameras get no gradient.
 
-    The CPU saves time by leaving out what shows through by less than `hidden`.
+    Time is saved by leaving out what shows through by less than `hidden`.
     """
     device = gaussians.means.device
     camera = camera.to(torch.float32).to(device)
@@ -74,9 +75,12 @@ def render(
     # The kernels check no bounds.
     if (found := [tuple(tensor.shape) for tensor in splat.tensors().values()]) != shapes:
         raise MVPError(f"A splat's tensors must have the shapes {shapes}, not {found}.")
+    # Importing Triton or Numba at the top would slow the start of every nerfstudio command.
     if drawing_device(device).type == "cuda":
-        return Rendering(cuda.rasterize(splat, camera, near, blur))
-    # Importing Numba would slow the start of every nerfstudio command.
+        from mvp_nerfstudio.render import cuda
+
+        return Rendering(cuda.rasterize(splat, View.of(camera, near, blur, hidden, with_depth=True)))
     from mvp_nerfstudio.render import cpu
 
-    return Rendering(cpu.rasterize(splat.to("cpu"), camera.to(torch.device("cpu")), near, hidden, blur).to(device))
+    view = View.of(camera.to(torch.device("cpu")), near, blur, hidden, with_depth=True)
+    return Rendering(cpu.rasterize(splat.to("cpu"), view).to(device))

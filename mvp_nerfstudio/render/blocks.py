@@ -9,6 +9,8 @@ from mvp_nerfstudio.geometry.gaussians import Splat
 # Where each of a splat's tensors starts in a row.
 MEANS, QUATS, LOG_SCALES, OPACITY, DC, REST = 0, 3, 7, 10, 11, 14
 PER_BLOCK = 16
+# Of the transparent Gaussians that fill up the last block.
+UNUSED_LOGIT = -100.0
 
 Table = Float[Tensor, "gaussian field"]
 Blocks = Float[Tensor, "block field 16"]

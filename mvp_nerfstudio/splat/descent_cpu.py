@@ -1,6 +1,5 @@
 """`Descent` on the CPU. Only the blocks in a frame's view are read, and each goes from moments to its step at once."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from mvp_nerfstudio.kernels.lanes import (
     aligned,
     any_lane,
     exp,
-    full,
-    gather,
     inline,
     kernel,
     load,
@@ -25,49 +22,20 @@ from mvp_nerfstudio.kernels.lanes import (
     scatter,
     smallest,
     sqrt,
-    store,
     threaded,
     total,
-    where,
 )
 from mvp_nerfstudio.kernels.launch import launch, threads
 from mvp_nerfstudio.kernels.memory import Pool
-from mvp_nerfstudio.render import BLUR
-from mvp_nerfstudio.render.blocks import LOG_SCALES, MEANS, QUATS, REST, Blocks
-from mvp_nerfstudio.render.cpu import Blend, packed, room_for_ellipses
-from mvp_nerfstudio.render.kernels.projection import (
-    CX,
-    CY,
-    DEPTH,
-    FX,
-    FY,
-    HEIGHT,
-    PEAK,
-    WEIGHT,
-    WIDTH,
-    project_shapes,
-    sum_moments,
-    write_ellipses,
-    write_gradient,
-)
+from mvp_nerfstudio.render import BLUR as WHOLE_BLUR
+from mvp_nerfstudio.render.blocks import LOG_SCALES, MEANS, REST, Blocks
+from mvp_nerfstudio.render.cpu import Blend, room_for_ellipses
+from mvp_nerfstudio.render.kernels.ellipses import read_colors, read_moments, sum_moments, write_boxes, write_ellipses
+from mvp_nerfstudio.render.kernels.projection import PEAK, colored, project_shapes
 from mvp_nerfstudio.render.kernels.vectors import dot, load3, mix
-from mvp_nerfstudio.splat.descent import (
-    EPS,
-    ERROR,
-    FIRST,
-    FIRST_OF_ONE,
-    FIRST_PACE,
-    SECOND,
-    SECOND_OF_ONE,
-    SECOND_PACE,
-    SHOWN,
-    STRIDE,
-    VALUES,
-    Descent,
-    Planes,
-    Rates,
-    View,
-)
+from mvp_nerfstudio.render.view import BLUR, CX, CY, FX, FY, HEIGHT, WIDTH, View
+from mvp_nerfstudio.splat import adam
+from mvp_nerfstudio.splat.descent import STRIDE, VALUES, Planes, Rates
 
 BLOCKS_PER_JOB = 32
 # A block's sphere holds its Gaussians to this many deviations, which leaves them room to grow until it is found again.
@@ -93,7 +61,9 @@ def _enclose(blocks: Float32[np.ndarray, "block field 16"], spheres: Float32[np.
 
 
 @kernel
-def _in_view(spheres: Float32[np.ndarray, "block 5"], camera: Any, whole_focal: float) -> Int64[np.ndarray, " shown"]:
+def _in_view(spheres: Float32[np.ndarray, "block 5"], camera: Any, whole_blur: float) -> Int64[np.ndarray, " shown"]:
+    # The blur tells how many of the photo's pixels one of this view's spans.
+    whole_focal = camera[FX] * np.sqrt(whole_blur / camera[BLUR])
     found, count = np.empty(len(spheres), np.int64), 0
     # The slopes of the frame's four sides, two pixels out.
     left, right = (-2 - camera[CX]) / camera[FX], (camera[WIDTH] + 2 - camera[CX]) / camera[FX]
@@ -119,7 +89,7 @@ def _prefetch_next(blocks: Any, shown: Any, place: int, first_field: int) -> Non
 
 @kernel
 def _project_jobs(tickets: Any, blocks: Any, shown: Any, camera: Any, ellipses: Any, boxes: Any) -> None:
-    basis, coefficients = aligned(15 * LANES), (blocks.shape[1] - VALUES - REST) // 3
+    coefficients = (blocks.shape[1] - VALUES - REST) // 3
     while True:
         first = next_ticket(tickets) * BLOCKS_PER_JOB
         if first >= len(shown):
@@ -127,9 +97,10 @@ def _project_jobs(tickets: Any, blocks: Any, shown: Any, camera: Any, ellipses: 
         for place in range(first, min(first + BLOCKS_PER_JOB, len(shown))):
             at = (shown[place] * blocks.shape[1] + VALUES) * LANES
             _prefetch_next(blocks, shown, place, VALUES)
-            any_shown, shapes = project_shapes(blocks, at, camera, boxes, place * LANES)
-            if any_shown:
-                write_ellipses(blocks, at, coefficients, camera, shapes, basis, ellipses, place * LANES)
+            visible, box, depth, shape = project_shapes(blocks, at, camera)
+            write_boxes(visible, box, depth, boxes, place * LANES)
+            if any_lane(visible):
+                write_ellipses(colored(blocks, at, coefficients, camera, shape, depth), ellipses, place * LANES)
 
 
 @threaded
@@ -137,40 +108,6 @@ def _project(workers: int, blocks: Any, shown: Any, camera: Any, ellipses: Any, 
     tickets = np.zeros(1, np.int64)
     for _ in prange(workers):
         _project_jobs(tickets, blocks, shown, camera, ellipses, boxes)
-
-
-@inline
-def _run_mean(blocks: Any, at: int, seen: Any, pace: float, value: Any) -> Any:
-    before = load(blocks, at)
-    after = where(seen, before + pace * (value - before), before)
-    store(blocks, at, after)
-    return after
-
-
-@inline
-def _subtract(blocks: Any, at: int, seen: Any, value: Any) -> None:
-    store(blocks, at, load(blocks, at) - where(seen, value, 0))
-
-
-@inline
-def _adam(blocks: Any, start: int, seen: Any, gradient: Any, rates: Any) -> None:
-    per_first = 1 / _run_mean(blocks, start + FIRST_OF_ONE * LANES, seen, FIRST_PACE, 1.0)
-    per_second = 1 / _run_mean(blocks, start + SECOND_OF_ONE * LANES, seen, SECOND_PACE, 1.0)
-    for field in range(REST):
-        at, slope = start + field * LANES, load(gradient, field * LANES)
-        first = _run_mean(blocks, at + FIRST * LANES, seen, FIRST_PACE, slope)
-        second = _run_mean(blocks, at + SECOND * LANES, seen, SECOND_PACE, slope * slope)
-        step = rates[field] * first * per_first / (sqrt(second * per_second) + EPS)
-        _subtract(
-            blocks, at + VALUES * LANES, seen, step * load(blocks, start + STRIDE * LANES) if field < QUATS else step
-        )
-    fields, squares = blocks.shape[1] - VALUES, full(0)
-    for field in range(REST, fields):
-        squares += load(gradient, field * LANES) * load(gradient, field * LANES)
-    second = _run_mean(blocks, start + (SECOND + REST) * LANES, seen, SECOND_PACE, squares / max(fields - REST, 1))
-    step = rates[REST] / (sqrt(second * per_second) + EPS)
-    for field in range(REST, fields):
-        _subtract(blocks, start + (VALUES + field) * LANES, seen, step * load(gradient, field * LANES))
 
 
 @kernel
@@ -186,8 +123,7 @@ def _descend_jobs(
     rates: Any,
     tally: bool,
 ) -> None:
-    fields = blocks.shape[1] - VALUES
-    basis, summed, gradient = aligned(15 * LANES), aligned(LANES * LANES), aligned(fields * LANES)
+    summed, coefficients = aligned(LANES * LANES), (blocks.shape[1] - VALUES - REST) // 3
     while True:
         first = next_ticket(tickets) * BLOCKS_PER_JOB
         if first >= len(shown):
@@ -197,15 +133,12 @@ def _descend_jobs(
             if not sum_moments(slots, moments, filled, row, summed):
                 continue
             _prefetch_next(blocks, shown, place, 0)
-            seen = absolute(gather(summed, PEAK, LANES, LANES)) > 0
-            if not any_lane(seen):
-                continue
-            if tally:
-                for field, moment in ((SHOWN, WEIGHT), (ERROR, DEPTH)):
-                    _subtract(blocks, start + field * LANES, seen, 0 - gather(summed, moment, LANES, LANES))
-            at = start + VALUES * LANES
-            write_gradient(blocks, at, (fields - REST) // 3, camera, summed, basis, ellipses, row, gradient)
-            _adam(blocks, start, seen, gradient, rates)
+            own = read_moments(summed)
+            seen = absolute(own[PEAK]) > 0
+            if any_lane(seen):
+                if tally:
+                    adam.tally(blocks, start, seen, own)
+                adam.step(blocks, start, coefficients, camera, seen, own, read_colors(ellipses, row), rates)
 
 
 @threaded
@@ -213,7 +146,7 @@ def _descend(
     workers: int,
     blocks: Float32[np.ndarray, "block field 16"],
     shown: Int64[np.ndarray, " shown"],
-    camera: Float32[np.ndarray, "22"],
+    camera: Float32[np.ndarray, "23"],
     ellipses: Float32[np.ndarray, "16*shown 10"],
     slots: Int32[np.ndarray, " 16*shown+1"],
     moments: Float32[np.ndarray, "entry+1 16"],
@@ -226,27 +159,23 @@ def _descend(
         _descend_jobs(tickets, blocks, shown, camera, ellipses, slots, moments, filled, rates, tally)
 
 
-class CpuDescent(Descent):
-    """Its ellipses carry a depth of zero. The gradient by that depth is then the sum of weight times error."""
-
+class CpuDescent:
     def __init__(self, blocks: Blocks) -> None:
-        super().__init__(blocks)
-        self._spheres, self._pool = torch.empty(len(blocks), 5), Pool()
+        self.hold(blocks)
+
+    def hold(self, blocks: Blocks) -> None:
+        self.blocks, self._spheres, self._pool = blocks, torch.empty(len(blocks), 5), Pool()
         self.locate()
 
-    def locate(self) -> None:
+    def locate(self) -> bool:
         launch(_enclose, self.blocks, self._spheres)
+        return False
 
     def draw(self, view: View) -> Planes:
-        camera = view.camera
-        self._camera = packed(camera, view.near, view.blur, math.log2(view.faint), with_depth=False)
-        # The blur tells how many of the photo's pixels one of this view's spans.
-        self._shown = launch(
-            _in_view, self._spheres, self._camera, float(camera.intrinsics[0]) * (BLUR / view.blur) ** 0.5
-        )
+        self._camera, self._shown = view.numbers, launch(_in_view, self._spheres, view.numbers, WHOLE_BLUR)
         ellipses, boxes = room_for_ellipses(LANES * len(self._shown), self._pool)
         launch(_project, threads(), self.blocks, self._shown, self._camera, ellipses, boxes)
-        self._drawn = Blend.of(ellipses, boxes, len(ellipses), self._camera, view.hidden, self._pool)
+        self._drawn = Blend.of(ellipses, boxes, len(ellipses), view, self._pool)
         return self._drawn.image
 
     def descend(self, d_planes: Planes, rates: Rates, *, tally: bool) -> None:

@@ -1,12 +1,13 @@
 """Matching each frame's exposure and white balance, so that the splat need not imitate them with floaters."""
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from mvp_nerfstudio.splat.ssim import Image
 
 Gains = Float[Tensor, "3 1 1"]
+FrameNumber = Int[Tensor, "1"]
 # A frame whose picture is wrong for another reason must not be explained away.
 MAX_LOG_GAIN = 1.0
 
@@ -23,6 +24,8 @@ class Exposures:
     def __init__(self, frames: int, device: torch.device) -> None:
         self._log_gains = torch.zeros(frames, 3, 1, 1, device=device)
 
-    def gains(self, frame: int, image: Image, photo: Image, counted: Float[Tensor, "height width"] | None) -> Gains:
-        self._log_gains[frame] = best_gains(image, photo, counted).log().clamp(-MAX_LOG_GAIN, MAX_LOG_GAIN)
-        return (self._log_gains[frame] - self._log_gains.mean(0)).exp()
+    def gains(
+        self, frame: FrameNumber, image: Image, photo: Image, counted: Float[Tensor, "height width"] | None
+    ) -> Gains:
+        own = best_gains(image, photo, counted).log().clamp(-MAX_LOG_GAIN, MAX_LOG_GAIN)
+        return (own - self._log_gains.index_copy_(0, frame, own[None]).mean(0)).exp()

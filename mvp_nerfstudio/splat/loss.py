@@ -5,12 +5,11 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from mvp_nerfstudio.geometry.transfer import like
 from mvp_nerfstudio.kernels import cuda as triton_kernels
 from mvp_nerfstudio.splat.ssim import TAPS, WINDOW, Image, ssim
 
 # The weights of the mean absolute error, the mean squared error and 1 - SSIM.
-LossWeights = tuple[float, float, float]
+LossWeights = Float[Tensor, "3"]
 
 
 def loss(image: Image, photo: Image, weights: LossWeights) -> Float[Tensor, ""]:
@@ -28,12 +27,12 @@ def loss_gradient(image: Image, photo: Image, weights: LossWeights) -> Image:
 
         if min(image.shape[1:]) >= MIN_SIDE:
             result = image.new_empty(image.shape)
-            launch(gradient, threads(), image, photo, TAPS, weights, result)
+            launch(gradient, threads(), image, photo, TAPS, tuple(weights.tolist()), result)
             return result
     elif image.device.type == "cuda" and min(image.shape[1:]) >= WINDOW and triton_kernels.available():
         from mvp_nerfstudio.splat import loss_cuda
 
-        return loss_cuda.gradient(image, photo, like(TAPS, image), weights)
+        return loss_cuda.gradient(image, photo, weights)
     with torch.enable_grad():
         image = image.detach().requires_grad_()
         return torch.autograd.grad(loss(image, photo, weights), image)[0]

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.splat.descent import Planes
-from mvp_nerfstudio.splat.exposure import Exposures
+from mvp_nerfstudio.splat.exposure import Exposures, FrameNumber
 from mvp_nerfstudio.splat.loss import loss_gradient
 from mvp_nerfstudio.splat.ssim import Image
 
 # The weights of the absolute error, the root of the squared error and 1 - SSIM, and of a pixel that is not opaque.
 # With the root, the balance is the same in a capture that fits to 20 dB and in one that fits to 36.
 ABSOLUTE, ROOT, STRUCTURAL, HOLE_WEIGHT = 0.6, 0.45, 0.2, 0.5
-# The root is measured only once in so many steps, since a GPU must then be waited for.
-MEASURED_EVERY = 8
+# The root is a running mean at this pace.
+ROOT_PACE = 0.03
 
 
 def _missing_detail(image: Image, photo: Image) -> Float[Tensor, "height width"]:
@@ -29,10 +29,13 @@ def _missing_detail(image: Image, photo: Image) -> Float[Tensor, "height width"]
 
 class Objective:
     def __init__(self, capture: Capture, *, match_exposure: bool) -> None:
-        self._background, self._calls, self._root = capture.background, 0, 0.05
+        self._background, self._root = capture.background, torch.tensor(0.05, device=capture.device)
+        self._weights = torch.tensor([ABSOLUTE, 0, STRUCTURAL], device=capture.device)
         self._exposures = Exposures(len(capture), capture.device) if match_exposure else None
 
-    def gradient(self, planes: Planes, frame: int, photo: Photo, hidden: float, *, with_errors: bool) -> Planes:
+    def gradient(
+        self, planes: Planes, frame: FrameNumber, photo: Photo, hidden: Float[Tensor, ""], *, with_errors: bool
+    ) -> Planes:
         """By the planes, which were drawn down to `hidden`. Each pixel's missing detail takes the place of depth."""
         background, wanted, accumulation = self._background, photo.image, planes[4]
         image, gains = planes[:3], None
@@ -45,10 +48,9 @@ class Objective:
         wanted = wanted if photo.mask is None else torch.where(photo.mask, wanted, image)
         # Where the photo is white, it may have been any brighter.
         image = image.addcmul((1 - image).clamp_max_(0), wanted.floor())
-        if self._calls % MEASURED_EVERY == 0:
-            self._root += 0.2 * (max(float(F.mse_loss(image, wanted)) ** 0.5, 1 / 255) - self._root)
-        self._calls += 1
-        by_color = loss_gradient(image, wanted, (ABSOLUTE, ROOT / (2 * self._root), STRUCTURAL))
+        self._root.lerp_(F.mse_loss(image, wanted).sqrt_().clamp_min_(1 / 255), ROOT_PACE)
+        self._weights[1] = ROOT / 2 / self._root
+        by_color = loss_gradient(image, wanted, self._weights)
 
         # A scene must be opaque everywhere, and an object on its own as opaque as its photo is.
         share, slack = HOLE_WEIGHT / accumulation.numel(), 1.3 * hidden

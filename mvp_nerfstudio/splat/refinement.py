@@ -14,24 +14,15 @@ from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.render import BLUR
 from mvp_nerfstudio.render.blocks import DC, LOG_SCALES, OPACITY, REST, Table, as_splat
+from mvp_nerfstudio.render.view import View
 from mvp_nerfstudio.report import progress
 from mvp_nerfstudio.splat import schedule
 from mvp_nerfstudio.splat.backdrop import without_backdrop
 from mvp_nerfstudio.splat.clusters import curve_order
-from mvp_nerfstudio.splat.descent import (
-    LARGEST,
-    SMALLEST,
-    STRIDE,
-    VALUES,
-    Descent,
-    View,
-    fresh_rows,
-    to_blocks,
-    to_rows,
-)
+from mvp_nerfstudio.splat.descent import LARGEST, SMALLEST, STRIDE, VALUES, fresh_rows, to_blocks, to_rows
 from mvp_nerfstudio.splat.growth import regrown
-from mvp_nerfstudio.splat.objective import Objective
 from mvp_nerfstudio.splat.seeding import seeds
+from mvp_nerfstudio.splat.stepper import Stepper
 
 # A Gaussian stays between this many pixels and this multiple of its first size. Larger ones become floaters.
 MIN_PIXELS, MAX_GROWTH = 0.1, 15.0
@@ -83,11 +74,10 @@ class Refinement:
         self._opacity_decay = max(OPACITY_DECAYS[0] / overlap**1.5, OPACITY_DECAYS[1])
         self._tidy_every = max(16, round(self._pass / 8))
         self._counts = torch.linspace(len(splat), max(budget, len(splat)), len(self._growths) + 1)[1:].long().tolist()
-        self._objective = Objective(capture, match_exposure=match_exposure)
         self._to_seed = cycle(frame for frame, _ in self._viewpoints.spread_out())
         self._focal = torch.stack([camera.intrinsics[0] for camera in capture.cameras]).median().item()
         capture.read_ahead(range(len(capture)))
-        self._hold(self._rows(splat))
+        self._stepper = Stepper(to_blocks(self._rows(splat)), capture, match_exposure=match_exposure)
 
     def _rows(self, splat: Splat) -> Table:
         """In curve order, which keeps each block's Gaussians together."""
@@ -99,29 +89,21 @@ class Refinement:
         rows[:, LARGEST] = torch.maximum(splat.log_scales.amax(1), pixel.log()) + math.log(MAX_GROWTH)
         return rows
 
-    def _hold(self, table: Table) -> None:
-        if table.device.type == "cpu":
-            from mvp_nerfstudio.splat.descent_cpu import CpuDescent
-
-            self._descent: Descent = CpuDescent(to_blocks(table))
-        else:
-            self._descent = Descent(to_blocks(table))
-
     @property
     def splat(self) -> Splat:
         """A copy of the splat as it stands."""
         return Splat.cat([self._free().drawable(), self._backdrop])
 
     def _free(self) -> Splat:
-        return as_splat(to_rows(self._descent.blocks[:, VALUES:]))
+        return as_splat(to_rows(self._stepper.blocks[:, VALUES:]))
 
     def _tidy(self, harmonics_rate: float) -> None:
-        blocks, share = self._descent.blocks, self._tidy_every / self._pass
+        blocks, share = self._stepper.blocks, self._tidy_every / self._pass
         values = blocks[:, VALUES:]
         values[:, LOG_SCALES:OPACITY].clamp_(blocks[:, SMALLEST, None], blocks[:, LARGEST, None])
         values[:, OPACITY] -= self._pace * self._opacity_decay * share * (1 - self.done / self.steps)
         values[:, REST:] *= math.exp(-harmonics_rate * HARMONICS_DECAY * FEW_FRAMES**2 / self._pass * share)
-        self._descent.locate()
+        self._stepper.locate()
 
     def _seeds(self, most: int) -> Splat:
         splat, count = self._free().map(torch.Tensor.contiguous), math.ceil(self._pass / SEEDED_ONE_IN)
@@ -133,28 +115,23 @@ class Refinement:
         # A seed takes a frame and four others.
         new = self._seeds(int(SEED_SHARE * count)) if len(self.capture) > 4 else self._backdrop[:0]
         least_shown = LEAST_SHOWN * self._growths.step / self._pass / stride**2
-        table = regrown(self._descent.blocks, count - len(new), least_shown)
-        self._hold(torch.cat([table, self._rows(new)]) if len(new) else table)
+        table = regrown(self._stepper.blocks, count - len(new), least_shown)
+        self._stepper.hold(to_blocks(torch.cat([table, self._rows(new)]) if len(new) else table))
 
     @torch.no_grad()
     def step(self) -> None:
         frame, share, side = next(self._frames), self.done / self.steps, self.capture.long_side
-        # A GPU takes no longer for a whole photo.
-        stride = schedule.stride_at(share, side) if self.capture.device.type == "cpu" else 1
+        stride = schedule.stride_at(share, side, self.capture.device)
         top, left = self._random.randrange(stride), self._random.randrange(stride)
-        camera, photo = self.capture.frame(frame, side)
-        photo, (hidden, faint) = (
-            photo.map(lambda planes: planes[..., top::stride, left::stride]),
-            schedule.cuts_at(share),
-        )
-        planes = self._descent.draw(View(camera.every(stride, top, left), self.near, BLUR / stride**2, hidden, faint))
+        camera = self.capture.cameras[frame].to(torch.device("cpu"))
+        camera = camera.every(stride, top, left) if stride > 1 else camera
+        view = View.of(camera, self.near, BLUR / stride**2, *schedule.cuts_at(share), with_depth=False)
+        photo = self.capture.frame(frame, side)[1].map(lambda planes: planes[..., top::stride, left::stride])
         tally = len(self._growths) > 0 and self.done < self._growths[-1]
         rates = schedule.rates_at(share, side)
         rates[:DC] *= self._pace
         rates[DC:] *= min(1.0, MAX_COLOR_PASSES * self._pass / self.steps)
-        self._descent.descend(
-            self._objective.gradient(planes, frame, photo, hidden, with_errors=tally), rates, tally=tally
-        )
+        self._stepper.step(view, frame, photo, rates, tally=tally)
         self.done += 1
         if self.done % self._tidy_every == 0:
             self._tidy(float(rates[REST]))

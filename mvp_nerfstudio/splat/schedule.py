@@ -27,7 +27,8 @@ RATES = {
 # They fall geometrically with this power of the share of the steps.
 LATENESS = 2.5
 # Up to each share of the steps, a step draws a lattice of no more than this many pixels along a photo.
-LATTICES = ((0.4, 250), (0.7, 340), (0.94, 500))
+SETTLING = 0.94
+LATTICES = {"cpu": ((0.4, 250), (0.7, 340), (SETTLING, 500)), "cuda": ()}
 # Until then, faint fringes are not drawn either: at first those under ROUGH, and at last those under LAST_FRINGE.
 ROUGH, LAST_FRINGE = 0.03, 0.012
 # Nor is what shows through by less than ROUGH. That darkens the picture, so it falls to a grey level by this share.
@@ -65,9 +66,9 @@ def rates_at(progress: float, long_side: int) -> Rates:
 def cuts_at(progress: float) -> tuple[float, float]:
     """A `View`'s hidden and faint."""
     hidden = ROUGH * (GREY_LEVEL / ROUGH) ** min(1.0, progress / SEES_THROUGH_BY) ** 2
-    return hidden, ROUGH * (LAST_FRINGE / ROUGH) ** progress**2 if progress < LATTICES[-1][0] else GREY_LEVEL
+    return hidden, ROUGH * (LAST_FRINGE / ROUGH) ** progress**2 if progress < SETTLING else GREY_LEVEL
 
 
-def stride_at(progress: float, long_side: int) -> int:
+def stride_at(progress: float, long_side: int, device: torch.device) -> int:
     """A lattice of unfiltered pixels, shifted at random, gives the whole photo's gradient on average."""
-    return next((math.ceil(long_side / side) for until, side in LATTICES if progress < until), 1)
+    return next((math.ceil(long_side / side) for until, side in LATTICES[device.type] if progress < until), 1)

@@ -24,7 +24,13 @@ def test_the_metrics_are_the_usual_ones():
 def test_the_kernel_equals_autograd(size, device):
     image, photo = pair(*size)
     expected = torch.func.grad(loss)(image.double(), photo.double(), (0.5, 3.0, 0.7))
-    assert relative_error(loss_gradient(image.to(device), photo.to(device), (0.5, 3.0, 0.7)).cpu(), expected) < 1e-4
+    assert (
+        relative_error(
+            loss_gradient(image.to(device), photo.to(device), torch.tensor([0.5, 3.0, 0.7], device=device)).cpu(),
+            expected,
+        )
+        < 1e-4
+    )
 
 
 def test_masked_pixels_neither_help_nor_harm_a_score():

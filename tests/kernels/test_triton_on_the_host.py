@@ -6,6 +6,7 @@ Triton reads its mode when a kernel is defined, so each check is a process of it
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,10 +14,12 @@ import torch
 from mvp_nerfstudio import predictors
 from mvp_nerfstudio.network.config import NetworkConfig
 from mvp_nerfstudio.network.ops import Ops
+from mvp_nerfstudio.render.view import View
 from mvp_nerfstudio.splat import loss, ssim
 from mvp_nerfstudio.stereo import matching
 from mvp_nerfstudio.training.procedural import orbit
-from tests.helpers import golden_network, relative_error
+from tests.helpers import golden_network, random_splat, relative_error, tilted_camera
+from tests.splat.plain_descent import check_against_plain_steps
 
 pytest.importorskip("triton")
 # What every card with bfloat16 gives a program.
@@ -47,20 +50,35 @@ def errors():
     expected = matching.costs(greys, neighbours, warps, planes, range(1, 2))
     found["costs"] = relative_error(matching_cuda.costs(greys, neighbours, warps, planes, range(1, 2)), expected) / 1e-4
     found["smoothing"] = relative_error(matching_cuda.smoothed(costs), matching.smoothed(costs)) / 1e-4
-    (image, photo), weights = torch.rand(2, 3, 13, 15), (0.4, 1.0, 2.0)
+    (image, photo), weights = torch.rand(2, 3, 13, 15), torch.tensor([0.4, 1.0, 2.0])
     expected = torch.func.grad(loss.loss)(image, photo, weights)
-    return found | {"loss": relative_error(loss_cuda.gradient(image, photo, ssim.TAPS, weights), expected) / 1e-4}
+    return found | {"loss": relative_error(loss_cuda.gradient(image, photo, weights), expected) / 1e-4}
+
+
+def rasteriser_errors():
+    """Against the CPU's kernels."""
+    from mvp_nerfstudio.render import cpu, cuda
+
+    view, splat = View.of(tilted_camera(13, 18), 0.01, 0.3, with_depth=True), random_splat(90, 3)
+    splat, weights, found = replace(splat, opacity_logits=splat.opacity_logits + 2), torch.randn(5, 13, 18), []
+    for back_end in (cuda, cpu):
+        own = splat.map(lambda tensor: tensor.clone().requires_grad_())
+        (planes := back_end.rasterize(own, view)).backward(weights)
+        found.append({"planes": planes} | {f"by {name}": tensor.grad for name, tensor in own.tensors().items()})
+    return {name: relative_error(found[0][name], expected) / 1e-3 for name, expected in found[1].items()}
 
 
 def interpret():
     import triton.language as tl
 
     from mvp_nerfstudio.network.ops import winograd_arithmetic
+    from mvp_nerfstudio.splat.descent_cuda import CudaDescent
 
     # The interpreter wants the language in each kernel's module.
     winograd_arithmetic.tl = ssim.tl = tl
-    found = errors()
+    found = errors() | rasteriser_errors()
     assert all(share < 1 for share in found.values()), found
+    check_against_plain_steps(CudaDescent, 2, "cpu", 16, 24)
 
 
 def compile_for(capability):

@@ -59,15 +59,13 @@ def test_values_and_gradients_equal_the_slow_twin(case, device):
     ours = given.map(lambda tensor: tensor.to(device, copy=True).requires_grad_())
     twin = given.map(lambda tensor: tensor.double().requires_grad_())
     image, expected = render(ours, camera).planes.cpu(), slow_render(twin, camera)
-    # gsplat cuts Gaussians off at tile borders three deviations out.
-    tolerance = 1e-4 if device == "cpu" else 5e-3
-    assert relative_error(image, expected) < tolerance
+    assert relative_error(image, expected) < 1e-4
     weights = torch.randn_like(image)
     (image * weights).sum().backward()
     (expected * weights).sum().backward()
     for name, tensor in twin.tensors().items():
         if tensor.numel():
-            assert relative_error(getattr(ours, name).grad.cpu(), tensor.grad) < 20 * tolerance, name
+            assert relative_error(getattr(ours, name).grad.cpu(), tensor.grad) < 2e-3, name
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -10,12 +10,13 @@ from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.evaluation.metrics import picture_scores
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.render import BLUR, render
-from mvp_nerfstudio.splat import descent, refinement
+from mvp_nerfstudio.splat import refinement
 from mvp_nerfstudio.splat.backdrop import without_backdrop
-from mvp_nerfstudio.splat.descent_cpu import CpuDescent
 from mvp_nerfstudio.splat.schedule import frames_in_turn
+from mvp_nerfstudio.splat.stepper import descent_of
 from mvp_nerfstudio.training.procedural import Scene, orbit
 from tests.helpers import DEVICES, random_splat, relative_error, tilted_camera
+from tests.splat.plain_descent import check_against_plain_steps
 
 CAMERAS = orbit(17, 80, 120, degrees=100)
 TRAINING = [frame for frame in range(17) if frame != 8]
@@ -32,20 +33,7 @@ def test_a_lattice_draws_those_pixels_of_the_whole_picture(stride, top, left):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("degree", [0, 2, 3])
 def test_the_kernels_step_as_plain_torch_does(degree, device):
-    rows = descent.fresh_rows(random_splat(203, degree))
-    rows[:, descent.STRIDE] = 0.01 + 0.01 * torch.rand(203)
-    start, rates = descent.to_blocks(rows), 1e-3 * (1 + torch.rand(15))
-    fast, plain = CpuDescent(start.clone()), descent.Descent(start.to(device, copy=True))
-    for left in (0, 20, -15):
-        view, d_planes = descent.View(tilted_camera().window(0, left, 45, 50), 0.01, BLUR), torch.randn(5, 45, 50)
-        d_planes[3].abs_()
-        assert relative_error(fast.draw(view)[:3], plain.draw(view)[:3].cpu()) < 5e-3
-        fast.descend(d_planes, rates, tally=True)
-        plain.descend(d_planes.to(device), rates, tally=True)
-    moved, expected = fast.blocks - start, plain.blocks.cpu() - start
-    for fields in (descent.SHOWN, descent.ERROR, slice(descent.VALUES, None)):
-        assert relative_error(moved[:, fields], expected[:, fields]) < (0.01 if device == "cpu" else 0.1)
-    assert 20 < (moved.abs().amax(1) == 0).sum() < 180
+    check_against_plain_steps(descent_of, degree, device)
 
 
 def test_frames_come_as_often_as_they_are_worth():

@@ -38,8 +38,8 @@ from mvp_nerfstudio.kernels.lanes import (
     threaded,
     where,
 )
+from mvp_nerfstudio.render.kernels.ellipses import BLOCK
 from mvp_nerfstudio.render.kernels.projection import (
-    BLOCK,
     BLUE,
     DEPTH,
     ELLIPSE,

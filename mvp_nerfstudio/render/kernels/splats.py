@@ -9,6 +9,7 @@ from numba import prange
 from mvp_nerfstudio.kernels.lanes import (
     LANES,
     aligned,
+    any_lane,
     gather,
     inline,
     kernel,
@@ -19,7 +20,15 @@ from mvp_nerfstudio.kernels.lanes import (
     threaded,
 )
 from mvp_nerfstudio.render.blocks import DC, REST
-from mvp_nerfstudio.render.kernels.projection import Floats, project_shapes, sum_moments, write_ellipses, write_gradient
+from mvp_nerfstudio.render.kernels.ellipses import (
+    Floats,
+    read_colors,
+    read_moments,
+    sum_moments,
+    write_boxes,
+    write_ellipses,
+)
+from mvp_nerfstudio.render.kernels.projection import colored, project_shapes, write_gradient
 
 # means, quats, log_scales, opacity_logits, color_dc, color_rest, each with one row for a Gaussian.
 SplatArrays = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
@@ -48,7 +57,7 @@ def _write(arrays: Any, row: int, count: int, block: Floats) -> None:
 @kernel
 def _project_jobs(tickets: Any, splat: SplatArrays, camera: Floats, ellipses: Floats, boxes: Floats) -> None:
     total, coefficients, shapes, colors = len(splat[0]), splat[5].shape[1] // 3, splat[:4], splat[4:]
-    basis, block = aligned(15 * LANES), aligned((REST + 3 * coefficients) * LANES)
+    block = aligned((REST + 3 * coefficients) * LANES)
     while True:
         first = next_ticket(tickets) * ROWS_PER_JOB
         if first >= total:
@@ -56,16 +65,17 @@ def _project_jobs(tickets: Any, splat: SplatArrays, camera: Floats, ellipses: Fl
         for row in range(first, min(first + ROWS_PER_JOB, total), LANES):
             count = min(LANES, total - row)
             _read(shapes, row, count, block, 0)
-            shown, ellipse = project_shapes(block, 0, camera, boxes, row)
-            if shown:
+            visible, box, depth, shape = project_shapes(block, 0, camera)
+            write_boxes(visible, box, depth, boxes, row)
+            if any_lane(visible):
                 _read(colors, row, count, block, DC)
-                write_ellipses(block, 0, coefficients, camera, ellipse, basis, ellipses, row)
+                write_ellipses(colored(block, 0, coefficients, camera, shape, depth), ellipses, row)
 
 
 @threaded
 def project(
     workers: int,
-    camera: Float32[np.ndarray, "22"],
+    camera: Float32[np.ndarray, "23"],
     ellipses: Float32[np.ndarray, "padded 10"],
     boxes: Float32[np.ndarray, "5 padded"],
     splat: SplatArrays,
@@ -88,7 +98,7 @@ def _project_backward_jobs(
     filled: Any,
 ) -> None:
     total, coefficients = len(splat[0]), splat[5].shape[1] // 3
-    basis, summed = aligned(15 * LANES), aligned(LANES * LANES)
+    summed = aligned(LANES * LANES)
     block, gradient = aligned((REST + 3 * coefficients) * LANES), aligned((REST + 3 * coefficients) * LANES)
     while True:
         first = next_ticket(tickets) * ROWS_PER_JOB
@@ -98,14 +108,17 @@ def _project_backward_jobs(
             count = min(LANES, total - row)
             if sum_moments(slots, moments, filled, row, summed):
                 _read(splat, row, count, block, 0)
-                write_gradient(block, 0, coefficients, camera, summed, basis, ellipses, row, gradient)
+                gradient[:] = 0
+                write_gradient(
+                    block, 0, coefficients, camera, read_moments(summed), read_colors(ellipses, row), gradient
+                )
                 _write(grads, row, count, gradient)
 
 
 @threaded
 def project_backward(
     workers: int,
-    camera: Float32[np.ndarray, "22"],
+    camera: Float32[np.ndarray, "23"],
     ellipses: Float32[np.ndarray, "padded 10"],
     slots: Int32[np.ndarray, " padded+1"],
     moments: Float32[np.ndarray, "entry+1 16"],

@@ -5,6 +5,7 @@ from typing import Any
 from mvp_nerfstudio.kernels.lanes import LANES, Lanes, gather, inline, load, store
 
 Vector = tuple[Lanes, Lanes, Lanes]
+Matrix = tuple[Vector, Vector, Vector]
 
 
 @inline
@@ -33,12 +34,12 @@ def mix(s: Lanes, a: Vector, t: Lanes, b: Vector) -> Vector:
 
 
 @inline
-def apply(rows: tuple[Vector, Vector, Vector], a: Vector) -> Vector:
+def apply(rows: Matrix, a: Vector) -> Vector:
     return dot(rows[0], a), dot(rows[1], a), dot(rows[2], a)
 
 
 @inline
-def combine(weights: Vector, rows: tuple[Vector, Vector, Vector]) -> Vector:
+def combine(weights: Vector, rows: Matrix) -> Vector:
     return mix(1, mix(weights[0], rows[0], weights[1], rows[1]), weights[2], rows[2])
 
 

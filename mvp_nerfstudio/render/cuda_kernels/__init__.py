@@ -1,0 +1,1 @@
+"""The GPU rasteriser's Triton kernels."""
