@@ -121,14 +121,18 @@ class Cameras:
         return projected
 
     def look_up(
-        self, maps: Float[Tensor, "*batch height width"], points: Float[Tensor, "point 3"]
-    ) -> tuple[Float[Tensor, "*batch point"], Float[Tensor, "*batch point"]]:
-        """The value of the pixel that each point falls in (0 out of view), and the point's depth."""
+        self, maps: Float[Tensor, "*maps height width"], points: Float[Tensor, "point 3"]
+    ) -> tuple[Float[Tensor, "*maps point"], Float[Tensor, "*batch point"]]:
+        """The value of the pixel that each point falls in (0 out of view), and the point's depth.
+
+        The maps have the cameras' axes, and may have more before those.
+        """
         column, row, depth = self.project(points).unbind(-2)
         # A border of zeros catches whatever is out of view.
-        index = (row + 1).clamp_(0, self.height + 1).int() * (self.width + 2)
-        index += (column + 1).clamp_(0, self.width + 1).int()
-        return F.pad(maps, (1, 1, 1, 1)).flatten(-2).gather(-1, (index * (depth > 0)).long()), depth
+        index = (row + 1).clamp(0, self.height + 1).int() * (self.width + 2)
+        index += (column + 1).clamp(0, self.width + 1).int()
+        index = (index * (depth > 0)).long().expand(*maps.shape[:-2], -1)
+        return F.pad(maps, (1, 1, 1, 1)).flatten(-2).gather(-1, index), depth
 
     def sample(
         self, maps: Float[Tensor, "view channel height width"], points: Float[Tensor, "*points 3"]

@@ -34,19 +34,23 @@ def fill(values: Maps, known: Maps, reach: Maps | None = None) -> Maps:
     return torch.lerp(F.interpolate(wider[:, None], values.shape[1:], mode="bilinear")[:, 0], values, known)
 
 
+def fitted_plane(values: Maps, weights: Maps) -> Maps:
+    """By least squares. The weights may have more axes in front, and then so has the result."""
+    rows, columns = (torch.linspace(-1, 1, side, device=values.device) for side in values.shape[1:])
+    terms, weights = F.pad(torch.cartesian_prod(rows, columns), (0, 1), value=1), weights.flatten(-2) + 1e-6
+    prior = torch.diag(like([SLOPE_PRIOR, SLOPE_PRIOR, 0], terms)) * len(terms)
+    normal = (weights @ (terms[:, :, None] * terms[:, None]).flatten(1)).unflatten(-1, (3, 3)) + prior
+    solved = torch.linalg.solve_ex(normal, ((weights * values.flatten(1)) @ terms)[..., None]).result
+    return (solved[..., 0] @ terms.T).unflatten(-1, values.shape[1:])
+
+
 def _main_plane_and_ground(inverse: Maps, weights: Maps) -> Float[Tensor, "2 map height width"]:
-    rows, columns = (torch.linspace(-1, 1, side, device=inverse.device) for side in inverse.shape[1:])
-    terms = F.pad(torch.cartesian_prod(rows, columns), (0, 1), value=1)
-    values, weights = inverse.flatten(1), weights.flatten(1)
-    before, behind = like([*MAIN, *GROUND], terms).view(2, 2, 1, 1).unbind(1)
-    prior, robust = torch.diag(like([SLOPE_PRIOR, SLOPE_PRIOR, 0], terms)) * len(terms), weights
-    products = (terms[:, :, None] * terms[:, None]).flatten(1)
+    (before, behind), robust = like([*MAIN, *GROUND], inverse).view(2, 2, 1, 1, 1).unbind(1), weights
     for _ in range(6):
-        normal = (robust @ products).unflatten(-1, (3, 3)) + prior
-        planes = torch.linalg.solve_ex(normal, ((robust * values) @ terms)[..., None]).result[..., 0] @ terms.T
-        nearer = 1 - planes / values
+        planes = fitted_plane(inverse, robust)
+        nearer = 1 - planes / inverse
         robust = weights / (1 + (nearer / torch.where(nearer > 0, before, behind)) ** 2)
-    return planes.unflatten(2, inverse.shape[1:])
+    return planes
 
 
 def fill_inverse_depth(inverse: Maps, known: Maps) -> Maps:

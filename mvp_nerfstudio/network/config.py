@@ -35,6 +35,8 @@ class NetworkConfig:
     """The most input views that the weights were trained on."""
     trained_side: int = 960
     """The long side, in pixels, that the weights were trained at."""
+    completer: bool = False
+    """Whether a U-Net completes the stereo hint's depths. Otherwise they are filled in by rule."""
 
     def __post_init__(self) -> None:
         first, second, third = self.widths

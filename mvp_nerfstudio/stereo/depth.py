@@ -16,9 +16,10 @@ from mvp_nerfstudio.geometry.filling import fill_inverse_depth
 from mvp_nerfstudio.geometry.transfer import like
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.report import MVPError, console
-from mvp_nerfstudio.stereo import evidence
+from mvp_nerfstudio.stereo.each_view import for_each_view
 from mvp_nerfstudio.stereo.matching import Greys, Matches
 from mvp_nerfstudio.stereo.neighbours import best_by_depth, nearest_by_pose
+from mvp_nerfstudio.stereo.signs import Swept
 from mvp_nerfstudio.stereo.sky import find_sky
 from mvp_nerfstudio.stereo.sweep import sweep
 
@@ -53,22 +54,18 @@ def _confirm(inverse: Maps, cameras: Cameras, neighbours: Tensor, spacing: PerVi
 
     Far things agree in their disparity long before they agree to a share of their depth.
     """
-    fused, counts, close = [], [], []
-    for view, others in enumerate(neighbours[:, :CONFIRMING_NEIGHBOURS]):
-        own = inverse[view].flatten()
-        points = cameras[view].unproject(1 / inverse[view]).flatten(0, 1)
-        found, depth = cameras[others].look_up(inverse[others], points)
-        ratio = found * depth
+
+    def confirm(view: Tensor) -> tuple[Tensor, ...]:
+        own, others = inverse[view], neighbours[view][0, :CONFIRMING_NEIGHBOURS]
+        found, depth = cameras[others].look_up(inverse[others], cameras[view].unproject(1 / own).flatten(0, 2))
+        ratio = (found * depth).unflatten(1, own.shape[1:])
         gap = (ratio - 1).abs()
-        agrees = (gap < (spacing[view] / own).clamp_min(0.005)) & (found > 0)
-        counts.append(agrees.sum(0).float())
-        close.append((agrees & (gap < CLOSE)).sum(0).float())
-        fused.append(own * (1 + (ratio * agrees).sum(0)) / (1 + counts[-1]))
-    return (
-        torch.stack(fused).view_as(inverse),
-        torch.stack(counts).view_as(inverse),
-        torch.stack(close).view_as(inverse),
-    )
+        agrees = (gap < (spacing[view] / own).clamp_min(0.005)) & (ratio > 0)
+        count = agrees.sum(0).float()
+        return own[0] * (1 + (ratio * agrees).sum(0)) / (1 + count), count, (agrees & (gap < CLOSE)).sum(0).float()
+
+    fused, counts, close = for_each_view(confirm, cameras)
+    return fused, counts, close
 
 
 def _sweep(greys: Greys, cameras: Cameras, neighbours: Tensor, far: PerView, near: PerView, planes: int) -> Matches:
@@ -129,8 +126,8 @@ def coarse_pass(views: ViewSet) -> Coarse:
 
 
 @torch.no_grad()
-def estimate(views: ViewSet) -> evidence.Hint:
-    """The hint at half the images' resolution."""
+def sweep_views(views: ViewSet) -> Swept:
+    """At half the images' resolution."""
     if len(views) < 2 or min(views.pixels.shape[2:]) < MIN_SIDE:
         raise MVPError(f"The stereo hint needs at least 2 views of {MIN_SIDE}x{MIN_SIDE} pixels.")
     console.print(f"Matching {len(views)} views")
@@ -142,8 +139,6 @@ def estimate(views: ViewSet) -> evidence.Hint:
     inverse, trust = _judge(matches, fine, neighbours, (near - far) / FINE_PLANES)
     sky = find_sky(colors, fine, inverse, trust)
     filled = fill_inverse_depth(inverse, (2 * trust * ~sky).clamp_max(1))
-    inverse, filled = (each.masked_fill(sky, 1 / MAX_DEPTH) for each in (inverse, filled))
-    log_depth, trust = -filled.log(), trust.masked_fill(sky, 1)
-    return evidence.gather(
-        colors, fine, neighbours, log_depth, trust, torch.stack([matches[:, 1], -inverse.log()], dim=1)
-    )
+    earlier = F.interpolate(coarse.inverse_depth[:, None], inverse.shape[1:], mode="bilinear")[:, 0]
+    filled, spacing = filled.masked_fill(sky, 1 / MAX_DEPTH), (near - far) / FINE_PLANES
+    return Swept(colors, fine, neighbours, spacing, matches[:, 1], inverse, trust, sky, filled, earlier)

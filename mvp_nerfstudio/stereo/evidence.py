@@ -4,7 +4,6 @@ Everything is at the hint's resolution. Cues are ratios and logarithms, so they 
 """
 
 from dataclasses import dataclass
-from itertools import chain
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +14,7 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Rows
 from mvp_nerfstudio.geometry.harmonics import band1
 from mvp_nerfstudio.stereo.cues import Cues, Map
+from mvp_nerfstudio.stereo.each_view import for_each_view
 
 DEPTH_PROPOSALS, COLOR_PROPOSALS = 5, 3
 # Two views agree on a point whose log depths differ by about this much.
@@ -55,7 +55,7 @@ def _largest_around(values: Map, reach: int) -> Map:
     return torch.stack(tall.unfold(1, 2 * reach + 1, 1).unbind(-1)).amax(0)
 
 
-def _lent(camera: Cameras, points: Float[Tensor, "point 3"], trust: Float[Tensor, " point"]) -> tuple[Map, Map]:
+def lent_depth(camera: Cameras, points: Float[Tensor, "point 3"], trust: Float[Tensor, " point"]) -> tuple[Map, Map]:
     """The mean log depth of the other views' trusted points along each ray, and how many of them there are."""
     cells = camera.resized(-(-camera.height // 2), -(-camera.width // 2))
     column, row, depth = cells.project(points)
@@ -77,10 +77,13 @@ def _slope(weights: Pairs, directions: Tensor, colors: Tensor) -> Float[Tensor, 
     return torch.stack([-(slope * middle[:, None]).sum(0), *(value / unit**2 for value in band1(*slope))])
 
 
-def _view_hint(view: int, others: Tensor, cameras: Cameras, maps: Tensor, points: Tensor, matches: Tensor) -> Hint:
-    camera, witnesses, (correlation, matched) = cameras[view], cameras[others], matches[view]
-    color, log_depth, trust = maps[view, :3], maps[view, 3], maps[view, 4]
-    found, inside, depth = witnesses.sample(maps[others], points[view])
+def _view_hint(
+    view: Tensor, others: Tensor, cameras: Cameras, maps: Tensor, points: Tensor, matches: Tensor
+) -> tuple[Tensor, ...]:
+    camera, witnesses, (correlation, matched) = cameras[view][0], cameras[others], matches[view][0]
+    own, own_points, their_maps = maps[view][0], points[view][0], maps[others]
+    color, log_depth, trust = own[:3], own[3], own[4]
+    found, inside, depth = witnesses.sample(their_maps, own_points)
     colors, trusted, log_depths = found[:, :3], found[:, 4], depth.log()
     gap = (found[:, 3] - log_depths) / AGREEMENT_GAP
     agrees = inside / (1 + gap.square().square())
@@ -94,21 +97,21 @@ def _view_hint(view: int, others: Tensor, cameras: Cameras, maps: Tensor, points
     overlap = shared.mean(1)
     exposure = (overlap @ gains.log() / (overlap.sum() + 0.3)).exp()
 
-    lent, lenders = _lent(camera, points[others, ::2, ::2].flatten(0, 2), maps[others, 4, ::2, ::2].flatten())
+    lent, lenders = lent_depth(
+        camera, points[:, ::2, ::2][others].flatten(0, 2), maps[:, 4, ::2, ::2][others].flatten()
+    )
     farthest, nearest = _largest_around(log_depth, 4), -_largest_around(-log_depth, 3)
     smooth = blurred(log_depth[None], 4)[0]
     proposals = torch.stack(
         [log_depth, matched, torch.where(lenders > 0.1, lent, log_depth), farthest, nearest, smooth]
     )
     judges = others[:JUDGES]
-    tried, in_view, _ = cameras[judges].sample(maps[judges, :3], camera.unproject(proposals.exp()))
+    tried, in_view, _ = cameras[judges].sample(their_maps[:JUDGES, :3], camera.unproject(proposals.exp()))
     errors = (tried / gains[:JUDGES, :, None, None, None] - color[:, None]).abs_().mean(1)
     fits = torch.where(in_view > 0, 1 / (errors + 0.01), 10).mean(0).log()
     proposals = proposals[1:] - log_depth
 
-    offsets = (
-        points[view].permute(2, 0, 1).contiguous() - cameras.centres[F.pad(others, (0, 1), value=view), :, None, None]
-    )
+    offsets = own_points.permute(2, 0, 1).contiguous() - cameras.centres[torch.cat([others, view])][..., None, None]
     directions = offsets * offsets.square().sum(1, keepdim=True).clamp_min(1e-12).rsqrt()
     votes, voted = F.pad(agrees, (0, 0, 0, 0, 0, 1), value=1), torch.cat([colors, color[None]])
     votes /= votes.sum(0)
@@ -165,10 +168,10 @@ def _view_hint(view: int, others: Tensor, cameras: Cameras, maps: Tensor, points
         texture=level(blurred((grey - blurred(grey, 3)).abs(), 3)[0]),
         dissent=level(consensus.abs().mean(0)),
         parallax=parallax.clamp(-2, 6) / 2 - 1,
-        relative_depth=(log_depth - log_depth[::4, ::4].median()).clamp(-2, 2),
+        relative_depth=(log_depth - log_depth[::4, ::4].flatten().median(0).values).clamp(-2, 2),
     )
     extras = torch.stack(cues), proposals, color_proposals, _slope(votes, directions, voted)
-    return Hint(log_depth[None, None], trust[None, None], *(each[None].half() for each in extras))
+    return log_depth[None], trust[None], *(each.half() for each in extras)
 
 
 def gather(
@@ -181,10 +184,6 @@ def gather(
 ) -> Hint:
     """`matches` are the sweep's correlation and its log depth before any filling. The best witnesses come first."""
     maps, points = torch.cat([colors, log_depth[:, None], trust[:, None]], dim=1), cameras.unproject(log_depth.exp())
-    hints = (_view_hint(view, others, cameras, maps, points, matches) for view, others in enumerate(witnesses))
-    first = next(hints)
-    # Joining them at the end would hold them twice.
-    whole = first.map(lambda tensor: tensor.new_empty(len(maps), *tensor.shape[1:]))
-    for view, hint in enumerate(chain([first], hints)):
-        whole[view : view + 1].copy_(hint)
-    return whole
+    return Hint(
+        *for_each_view(lambda view: _view_hint(view, witnesses[view][0], cameras, maps, points, matches), cameras)
+    )

@@ -18,10 +18,11 @@ from mvp_nerfstudio.network.ops import Ops
 from mvp_nerfstudio.network.prediction import Kind
 from mvp_nerfstudio.network.pyramid import Features, Pyramid
 from mvp_nerfstudio.network.stages import PatchEmbedding
+from mvp_nerfstudio.stereo.completer import Completer
 from mvp_nerfstudio.stereo.corrector import Corrector, correct
 from mvp_nerfstudio.stereo.cues import CUES
-from mvp_nerfstudio.stereo.depth import estimate
 from mvp_nerfstudio.stereo.evidence import Hint
+from mvp_nerfstudio.stereo.hint import estimate
 
 
 @dataclass
@@ -59,6 +60,8 @@ class StereoPredictor(nn.Module):
         self.pyramid = Pyramid(config)
         self.cue_embedding = PatchEmbedding(CUES, self.cells, config.widths[0])
         self.corrector = Corrector(*self.pyramid.output_size)
+        # It is taught on its own, before the rest.
+        self.completer = Completer().requires_grad_(False) if config.completer else None
 
     def background(self, views: ViewSet) -> Float[Tensor, "3"]:
         """These Gaussians are only ever used with a backdrop, for which the photos' mean colour stands in."""
@@ -72,6 +75,6 @@ class StereoPredictor(nn.Module):
 
     def forward(self, views: ViewSet, cameras: Cameras, to_world: Similarity | None, ops: Ops) -> StereoDecoder:
         views, padded = views.to(ops.device), self.pyramid.padded(cameras)
-        hint = estimate(views)
+        hint = estimate(views, self.completer, ops)
         features = self.pyramid(views, ops, lambda chunk: self._cue_tokens(hint.cues[chunk], padded, ops))
         return StereoDecoder(features, self.corrector, hint, views, to_world, ops)

@@ -118,7 +118,6 @@ _PHASE2 = Recipe(
     steps=50_000,
     batch_size=64,
     learning_rate=2e-5,
-    warmup_steps=0,
     target_views=(6,),
     image_size=(960, 544),
     window=(0, 0),

@@ -11,6 +11,7 @@ from mvp_nerfstudio.geometry.cameras import flip_opengl
 from mvp_nerfstudio.report import progress
 from mvp_nerfstudio.training.procedural.layouts import Kind
 from mvp_nerfstudio.training.procedural.scene import Scene
+from mvp_nerfstudio.training.procedural.shoots import OWN_WALKS
 from mvp_nerfstudio.training.procedural.walks import orbit, random_walk, street_walk
 
 # The bends of a street hide what is farther than this.
@@ -18,10 +19,10 @@ STREET_SIGHT = 45
 
 
 def write_capture(directory: Path, kind: Kind, frames: int, height: int, width: int, seed: int) -> None:
-    """Clean photos from exact poses: a survey of an aerial scene, a walk along a street or around any other."""
+    """Clean photos from exact poses: along the walk that suits the kind of scene, or else around it."""
     (directory / "images").mkdir(parents=True, exist_ok=True)
-    if kind == "aerial":
-        cameras = random_walk("survey", Random(seed), frames, height, width)
+    if kind in OWN_WALKS:
+        cameras = random_walk(OWN_WALKS[kind], Random(seed), frames, height, width)
     else:
         cameras = (street_walk if kind == "street" else orbit)(frames, height, width)
     scene, listed = Scene(seed, kind, None if kind == "showroom" else cameras), []

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Literal
 
-from mvp_nerfstudio.training.procedural import textures, things
+from mvp_nerfstudio.training.procedural import places, textures, things
 from mvp_nerfstudio.training.procedural.materials import Material, log_uniform, patterned, random_material
 from mvp_nerfstudio.training.procedural.solids import BALL, BOX, CYLINDER
 from mvp_nerfstudio.training.procedural.things import Builder
 from mvp_nerfstudio.training.procedural.walks import street_middle
 
-Kind = Literal["showroom", "room", "table", "outdoors", "aerial", "street"]
+Kind = Literal["showroom", "room", "table", "outdoors", "aerial", "street", "yard", "avenue", "hall", "corridor"]
 Thing = Callable[[Builder], None]
 
 SKY_RADIUS = 400.0
@@ -154,6 +154,10 @@ LAYOUTS = {
     "outdoors": _outdoors,
     "aerial": _aerial,
     "street": _street,
+    "yard": places.yard,
+    "avenue": places.avenue,
+    "hall": places.hall,
+    "corridor": places.corridor,
 }
 
 

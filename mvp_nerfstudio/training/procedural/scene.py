@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.transfer import like
 from mvp_nerfstudio.training.procedural import textures
 from mvp_nerfstudio.training.procedural.layouts import Kind, lay_out
 from mvp_nerfstudio.training.procedural.solids import Solids, per_point, surface, trace, unit
@@ -35,7 +36,8 @@ class Scene:
         self, seed: int = 0, kind: Kind = "showroom", cameras: Cameras | None = None, *, shadow_side: int = 768
     ) -> None:
         random, eyes = Random(seed), torch.tensor([[3.0, 0, 2]]) if cameras is None else cameras.centres
-        solids, materials = lay_out(kind, random, eyes.tolist()).finish()
+        builder = lay_out(kind, random, eyes.tolist())
+        (solids, materials), self._haze = builder.finish(), builder.haze
         solids, self.device = solids.to(eyes.device), eyes.device
         shell = solids.halves.amax(1) >= SHELL
         kept = shell | torch.stack([_clear_of(solids, some) for some in eyes.split(64)]).all(0)
@@ -81,8 +83,13 @@ class Scene:
         columns = (
             each.flatten(-3).split(POINTS_AT_ONCE[self.device.type], -1) for each in (points, rays, footprints, owners)
         )
-        colors = torch.cat([self._shade(*part) for part in zip(*columns, strict=True)], dim=1)
-        return colors.view_as(rays).transpose(0, 1), depth
+        colors = torch.cat([self._shade(*part) for part in zip(*columns, strict=True)], dim=1).view_as(rays)
+        if self._haze is not None:
+            color, distance = self._haze
+            # The air thins with height, so the sky pales towards the horizon.
+            air = torch.minimum(depth, 0.2 * distance / rays[2].clamp_min(0.02))
+            colors = torch.lerp(like(color, colors)[:, None, None, None], colors, (-air / distance).exp())
+        return colors.transpose(0, 1), depth
 
     def photograph(self, camera: Cameras) -> Float[Tensor, "3 height width"]:
         """From four samples a pixel."""

@@ -19,7 +19,24 @@ from mvp_nerfstudio.training.seeds import generator
 
 Images = Float[Tensor, "view 3 height width"]
 
-KINDS: dict[Kind, float] = {"room": 0.32, "table": 0.38, "outdoors": 0.15, "aerial": 0.15}
+KINDS: dict[Kind, float] = {
+    "room": 0.1,
+    "table": 0.18,
+    "outdoors": 0.04,
+    "aerial": 0.07,
+    "yard": 0.23,
+    "avenue": 0.18,
+    "hall": 0.16,
+    "corridor": 0.04,
+}
+# Any other kind is circled in one of the ways that follow.
+OWN_WALKS: dict[Kind, Walk] = {
+    "aerial": "survey",
+    "yard": "around",
+    "avenue": "forward",
+    "hall": "turning",
+    "corridor": "forward",
+}
 WALKS: tuple[Walk, ...] = ("orbit", "video", "scattered")
 
 
@@ -58,7 +75,7 @@ def shoot(
 ) -> tuple[ViewSet, Float[Tensor, "view height width"]]:
     """The photos in the order in which they were taken, and their exact z-depth."""
     kind = kind or random.choices(list(KINDS), list(KINDS.values()))[0]
-    walk = "survey" if kind == "aerial" else random.choice(WALKS)
+    walk = OWN_WALKS.get(kind) or random.choice(WALKS)
     cameras = random_walk(walk, random, frames, height, width).to(device)
     images, depth = Scene(random.getrandbits(63), kind, cameras, shadow_side=max(height, width)).draw(cameras)
     images = _blurred(_exposed(images, cameras, random).clamp_(0, 1), random)

@@ -17,6 +17,8 @@ class Builder:
 
     def __init__(self, random: Random, material: Callable[[], Material]) -> None:
         self.random, self.material = random, material
+        # The colour and the distance of the haze, in a scene that has any.
+        self.haze: tuple[Vector, float] | None = None
         self._rows: list[list[float]] = []
         self.place((0, 0, 0), 1, 0)
 
@@ -140,3 +142,68 @@ def sheet(builder: Builder) -> None:
     random = builder.random
     halves = random.uniform(0.3, 1), random.uniform(0.3, 1), random.uniform(0.002, 0.012)
     builder.add(random.choice([BOX, CYLINDER]), (0, 0, 0), halves, builder.material())
+
+
+def chair(builder: Builder) -> None:
+    random, frame, cloth = builder.random, builder.material(), builder.material()
+    leg, back = random.uniform(0.01, 0.03), random.uniform(0.08, 0.25)
+    builder.add(BOX, (0, 0, 0.45), (0.24, 0.24, random.uniform(0.01, 0.05)), cloth)
+    builder.add(random.choice([BOX, BALL]), (0, 0.24, 1 - back), (0.24, 0.025, back), cloth)
+    for x, y in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
+        builder.rod((0.22 * x, 0.22 * y, 0), (0.22 * x, 0.22 * y, 0.45 if y < 0 else 0.9), leg, frame)
+
+
+def tree(builder: Builder, foliage: Material) -> None:
+    """A crown of clumps with sky between them."""
+    random, bark = builder.random, builder.material()
+    trunk, width, clump = random.uniform(0.1, 0.6), random.uniform(0.1, 0.25), log_uniform(random, 0.04, 0.16)
+    builder.rod((0, 0, 0), (0, 0, trunk + 0.3), random.uniform(0.01, 0.035), bark)
+    for _ in range(round(min(40, 2.2 / clump))):
+        centre = random.gauss(0, width), random.gauss(0, width), trunk + abs(random.gauss(0.25, 0.2))
+        builder.add(
+            BALL, centre, (clump, 1.3 * clump, 0.6 * clump), foliage, random.uniform(0, 6), random.gauss(0, 0.7)
+        )
+
+
+def pole(builder: Builder) -> None:
+    """A lamp or a sign."""
+    random, material = builder.random, builder.material()
+    builder.rod((0, 0, 0), (0, 0, 1), log_uniform(random, 0.005, 0.025), material)
+    halves = log_uniform(random, 0.02, 0.2), 0.01, log_uniform(random, 0.01, 0.12)
+    builder.add(BOX, (0, 0, random.uniform(0.7, 1)), halves, builder.material())
+
+
+def machine(builder: Builder, halves: Vector = (0.5, 0.22, 0.2)) -> None:
+    """A vehicle or a monument: bodies along x, with panels, wheels and rails."""
+    random, paints, (length, width, height) = builder.random, [builder.material() for _ in range(3)], halves
+    floor, bodies = random.uniform(0, 0.6) * height, random.randint(1, 4)
+    for body in range(bodies):
+        own = length / bodies, width * random.uniform(0.6, 1), height * random.uniform(0.5, 1)
+        centre = (2 * body + 1) * own[0] - length, 0, floor + own[2]
+        builder.add(random.choice([BOX, BOX, BOX, CYLINDER]), centre, own, random.choice(paints[:2]))
+        for _ in range(random.randint(1, 5)):
+            place = centre[0] + random.uniform(-0.8, 0.8) * own[0], 0, centre[2] + random.uniform(-0.8, 1) * own[2]
+            panel = (
+                random.uniform(0.05, 0.4) * own[0],
+                own[1] * random.uniform(1.01, 1.1),
+                random.uniform(0.03, 0.3) * own[2],
+            )
+            builder.add(BOX, place, panel, builder.material())
+    rail = random.choice([0, log_uniform(random, 0.005, 0.02) * height])
+    for x in (-0.9, -0.6, -0.2, 0.2, 0.6, 0.9):
+        builder.rod((x * length, -width, floor / 2), (x * length, width, floor / 2), 0.6 * floor + 1e-3, paints[2])
+        for y in (-1.15 * width, 1.15 * width) if rail else ():
+            builder.rod((x * length, y, floor), (x * length, y, floor + height), rail, paints[2])
+            builder.rod((x * length, y, floor + height), (0, y, floor + height), rail, paints[2])
+
+
+def building(builder: Builder, halves: Vector) -> None:
+    """With rows of windows, which repeat."""
+    random, wall, glass = builder.random, builder.material(), builder.material()
+    length, width, height = halves
+    builder.add(BOX, (0, 0, height), halves, wall)
+    rows, columns, pane = random.randint(0, 4), random.randint(1, 5), random.uniform(0.3, 0.8)
+    for row in range(rows):
+        for column in range(columns):
+            centre = length * ((2 * column + 1) / columns - 1), 0, height * (2 * row + 1) / rows
+            builder.add(BOX, centre, (pane * length / columns, 1.005 * width, 0.5 * height / rows), glass)

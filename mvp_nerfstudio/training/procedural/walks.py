@@ -1,4 +1,4 @@
-"""Camera paths: orbits, hand-held video, scattered photos and a drone's survey."""
+"""Camera paths: orbits, hand-held video, scattered photos, walks on foot and a drone's survey."""
 
 import math
 from random import Random
@@ -13,8 +13,11 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.training.procedural.materials import log_uniform
 from mvp_nerfstudio.training.seeds import generator
 
-Walk = Literal["orbit", "video", "scattered", "survey"]
+Walk = Literal["orbit", "video", "scattered", "survey", "around", "forward", "turning"]
 Points = Float[Tensor, "frame 3"]
+
+# Half the length and width of the ground that a walk around keeps off.
+AROUND = 3.5, 1.5
 
 
 def looking(centres: Points, subjects: Points, up: Points, focal: float, height: int, width: int) -> Cameras:
@@ -72,11 +75,45 @@ def _survey(random: Random, frames: int, focal: float, height: int, width: int) 
     )
 
 
+def _on_foot(walk: Walk, random: Random, frames: int, focal: float, height: int, width: int) -> Cameras:
+    """In metres, at about the height of the eyes: around the origin, along x, or turning about near the origin."""
+    index, offsets = (
+        torch.arange(frames),
+        _drift(random, frames, 6) + random.uniform(0, 0.4) * jitter(random, frames, 6),
+    )
+    if walk == "around":
+        # Up to two laps, at different distances.
+        laps = random.choice([1, 1, 2])
+        lap, along = index * laps // frames, index % math.ceil(frames / laps)
+        bearing = random.uniform(0, math.tau) + log_uniform(random, 0.04, 0.25) * (along + 0.3 * offsets[:, 0])
+        away = log_uniform(random, 1.3, 5) * (0.2 * offsets[:, 1] + lap * random.uniform(0.2, 0.7)).exp()
+        x, y = (AROUND[0] + away) * bearing.cos(), (AROUND[1] + away) * bearing.sin()
+        heading = torch.atan2(-y, -0.6 * x) + random.uniform(0.1, 0.5) * offsets[:, 2]
+        pitch = random.uniform(-0.2, 0.1)
+    elif walk == "forward":
+        step = log_uniform(random, 0.15, 2)
+        x, y = step * (index + 0.3 * offsets[:, 0]), (random.uniform(0.05, 0.4) * offsets[:, 1]).clamp(-0.6, 0.6)
+        heading = random.choice([0, 0, random.gauss(0, 0.8)]) + log_uniform(random, 0.03, 0.5) * offsets[:, 2]
+        pitch = random.uniform(-0.2, 0.15)
+    else:
+        bearing = random.uniform(0, math.tau) + log_uniform(random, 0.05, 0.26) * (index + 0.3 * offsets[:, 0])
+        away = log_uniform(random, 0.5, 2.5) * (0.2 * offsets[:, 1]).exp()
+        x, y = away * bearing.cos(), away * bearing.sin()
+        heading = bearing + random.choice([0, math.pi, random.uniform(0, math.tau)]) + 0.25 * offsets[:, 2]
+        pitch = random.uniform(-0.5, 0)
+    centres = torch.stack([x, y, random.uniform(1.2, 1.8) + 0.1 * offsets[:, 3]], dim=1)
+    ahead = torch.stack([heading.cos(), heading.sin(), pitch + random.uniform(0.02, 0.2) * offsets[:, 4]], dim=1)
+    up = torch.tensor([0, 0, 1]) + 0.03 * jitter(random, frames, 3)
+    return looking(centres, centres + ahead, up, focal**0.7 * 0.8, height, width)
+
+
 def random_walk(walk: Walk, random: Random, frames: int, height: int, width: int) -> Cameras:
     """With a lens of its own. Frames are in the order in which they were taken."""
     focal = log_uniform(random, 0.55, 1.7)
     if walk == "survey":
         return _survey(random, frames, focal, height, width)
+    if walk in ("around", "forward", "turning"):
+        return _on_foot(walk, random, frames, focal, height, width)
     # Radians of bearing a frame; then the spread of elevation, of log distance and of the point looked at.
     step, rise, zoom, wander = {
         "orbit": (log_uniform(random, 0.06, 0.4), 0.12, 0.08, 0.12),

@@ -1,0 +1,63 @@
+"""Teaching the completer depth. It needs no renderer, so a step costs little."""
+
+from random import Random
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from mvp_nerfstudio.network.ops import choose
+from mvp_nerfstudio.stereo.completer import Completed, Completer
+from mvp_nerfstudio.stereo.signs import FAR, Maps
+from mvp_nerfstudio.training.lessons import Lesson, Lessons
+from mvp_nerfstudio.training.optimiser import Optimiser
+from mvp_nerfstudio.training.recipes import Recipe
+
+# Errors are shares of the true inverse depth. The logarithm of those over FINE asks for sharpness, and the errors
+# themselves for no fog: what is wrongly near hides the most.
+FINE, WORST = 0.01, 4.0
+SHARPNESS, CLEARNESS, SMOOTHNESS, TRUST = 0.5, 2.0, 0.15, 0.5
+# A depth that is off by this much deserves half of the trust.
+TRUSTED = 0.04
+
+
+def errors(inverse: Maps, truth: Maps) -> Maps:
+    return (inverse - truth) / (truth + FAR)
+
+
+def depth_loss(found: Completed, truth: Maps) -> Float[Tensor, ""]:
+    signed = errors(found.inverse_depth, truth)
+    error = signed.abs()
+    roughness = sum((signed.diff(dim=axis).abs() / FINE).log1p().mean() for axis in (1, 2))
+    trust = F.binary_cross_entropy_with_logits(found.trust_logits, 1 / (1 + (error.detach() / TRUSTED) ** 2))
+    sharpness, clearness = (error / FINE).log1p().mean(), (WORST * (error / WORST).log1p()).mean()
+    return SHARPNESS * sharpness + CLEARNESS * clearness + SMOOTHNESS * roughness + TRUST * trust
+
+
+class Teaching:
+    """Of the recipe it takes the steps, the optimiser and its rates."""
+
+    def __init__(self, completer: Completer, recipe: Recipe, pixels: int, seed: int) -> None:
+        self.completer, self.recipe, self.done = completer.requires_grad_(), recipe, 0
+        self.optimiser, self._pixels, self._seed = Optimiser(completer, recipe), pixels, seed
+
+    def complete(self, lesson: Lesson) -> Completed:
+        with choose(lesson.truth.device, self.recipe.precision).rounding():
+            return self.completer(lesson.signs, lesson.guesses)
+
+    def step(self, lessons: Lessons) -> None:
+        batch = lessons.batch(Random(f"batch {self._seed} {self.done}"), self._pixels)
+        self.completer.zero_grad()
+        depth_loss(self.complete(batch), batch.truth.float()).backward()
+        nn.utils.clip_grad_norm_(self.completer.parameters(), self.recipe.max_gradient_norm, foreach=True)
+        self.optimiser.step(self.recipe.rate(self.done))
+        self.done += 1
+
+    @torch.no_grad()
+    def shares_right(self, held_out: list[Lesson]) -> tuple[float, float]:
+        """Of the pixels, those within TRUSTED of the truth: filled in by rule, and completed."""
+        found = [((each.guesses[:, 1], self.complete(each).inverse_depth), each.truth.float()) for each in held_out]
+        shares = [[(errors(x.float(), truth).abs() < TRUSTED).float().mean() for x in both] for both, truth in found]
+        by_rule, completed = torch.tensor(shares).mean(0).tolist()
+        return by_rule, completed
