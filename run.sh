@@ -39,21 +39,11 @@ create_environment() {
   exit 1
 }
 
-prepare_gpu() {
-  # gsplat has no binary. From CUDA 13 on, pip has the compiler that matches torch.
-  local cuda
-  cuda=$(python -c 'import torch; print(torch.version.cuda if torch.cuda.is_available() else "")')
-  [[ -n $cuda ]] || return 0
-  ((${cuda%%.*} < 13)) || pip install "cuda-toolkit[nvcc,cccl]==$cuda.*" || echo "nvcc could not be installed."
-  ns-mvp prepare
-}
-
 install_system_packages
 [[ -x .venv/bin/pip ]] || create_environment
 export PATH="$PWD/.venv/bin:$PATH"
 if ! cmp -s pyproject.toml ".venv/installed$extras"; then
   pip install --editable ".$extras"
-  prepare_gpu
   cp pyproject.toml ".venv/installed$extras"
 fi
 
@@ -64,7 +54,8 @@ case $task in
     [[ -f demo/scene/transforms.json ]] || { rm -rf demo/scene && ns-mvp scene demo/scene; }
     stamp=$(date +%Y-%m-%d_%H%M%S)
     config=demo/outputs/scene/mvp/$stamp/config.yml
-    ns-train mvp --data demo/scene --output-dir demo/outputs --timestamp "$stamp" --viewer.quit-on-train-completion True
+    ns-train mvp --data demo/scene --output-dir demo/outputs --timestamp "$stamp" \
+      --pipeline.model.weights packaged --viewer.quit-on-train-completion True
     ns-export gaussian-splat --load-config "$config" --output-dir demo
     ns-render dataset --load-config "$config" --output-path demo/pictures --rendered-output-names rgb
     echo "The splat is demo/splat.ply, and pictures of it are in demo/pictures/test/rgb."

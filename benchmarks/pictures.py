@@ -6,9 +6,19 @@ import numpy as np
 import torch
 import tyro
 from nerfstudio.utils.eval_utils import eval_setup
+from PIL import Image
 
-from benchmarks.scoring import ssim_and_lpips
+from mvp_nerfstudio.evaluation.lpips import lpips
 from mvp_nerfstudio.render import render
+from mvp_nerfstudio.splat.ssim import ssim
+
+
+def ssim_and_lpips(pictures: Path) -> tuple[float, float]:
+    """The means over a folder of pictures that each hold a photo and, beside it, its rendering."""
+    images = (torch.from_numpy(np.array(Image.open(path))) for path in pictures.iterdir())
+    pairs = [(image.permute(2, 0, 1) / 255).chunk(2, dim=2) for image in images]
+    perceptual = [lpips(drawn, photo) for photo, drawn in pairs]
+    return float(np.mean([ssim(*pair) for pair in pairs])), float(np.mean(perceptual))
 
 
 @torch.no_grad()

@@ -1,78 +1,63 @@
-"""What each way of starting a splat is worth, before and after refinement: python -m benchmarks.starts --help"""
+"""What the packaged network is worth, before and after refinement: python -m benchmarks.starts --help"""
 
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import torch
 import tyro
-from scipy.spatial import KDTree
 
-from benchmarks.scoring import Split, ssim_and_lpips
-from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.geometry.harmonics import color_to_dc
+from benchmarks.measuring import clock
+from benchmarks.scoring import Split
 from mvp_nerfstudio.network.config import PRESETS
 from mvp_nerfstudio.pipeline import Job
-from mvp_nerfstudio.predictors import MVPNetwork
+from mvp_nerfstudio.predictors import MVPNetwork, default_device
 from mvp_nerfstudio.report import quiet
 
-Start = Literal["sparse", "zero", "trained", "frame"]
+Start = Literal["zero", "trained", "frame"]
 
 
-def _from_points(split: Split, job: Job) -> Splat:
-    """A round Gaussian at each sparse point, as wide as its three neighbours are far, before our backdrop."""
-    ones = torch.ones(len(split.points), 4)
-    gaps = torch.from_numpy(KDTree(split.points).query(split.points, 4)[0][:, 1:]).float().mean(1, keepdim=True)
-    sizes, rest = gaps.clamp_min(1e-6).log().repeat(1, 3), torch.zeros(len(ones), 0, 3)
-    splat = Splat(split.points, ones, sizes, 0 * ones[:, 0], color_to_dc(split.colors), rest)
-    return job.backed(splat, len(splat) + job.settings.max_gaussians)
+def network_for(start: Start, weights: str) -> MVPNetwork:
+    if start == "zero":
+        return MVPNetwork(PRESETS["packaged"]).to(default_device())
+    network = MVPNetwork.from_pretrained(weights)
+    alone = replace(network.config, scopes=("frame",) * 3)
+    return MVPNetwork.of(alone, network.state_dict()) if start == "frame" else network
 
 
 @quiet()
 @torch.no_grad()
-def feed_forward(split: Split, start: Start, **choices: int) -> tuple[Job, Splat]:
-    network = (
-        MVPNetwork(PRESETS["packaged"]) if start == "zero" else MVPNetwork.from_pretrained("packaged", device="cpu")
-    )
-    if start == "frame":
-        network = MVPNetwork.of(replace(network.config, scopes=("frame",) * 3), network.state_dict())
-    job = Job.plan(split.capture, network, **choices)
-    return job, _from_points(split, job) if start == "sparse" else job.feed_forward()
-
-
 def main(
     captures: list[Path],
     /,
     *,
-    scorer: Path,
-    work: Path,
-    starts: tuple[Start, ...] = ("sparse", "zero", "trained", "frame"),
-    multiples: tuple[int, ...] = (0, 1),
+    weights: str = "packaged",
+    long_side: int = 1000,
+    starts: tuple[Start, ...] = ("zero", "trained", "frame"),
+    shares: tuple[float, ...] = (0, 1),
+    views: tuple[int | None, ...] = (None,),
 ) -> None:
-    """Print a line for each capture, start and length of refinement.
+    """Print a line for each capture, start, number of views and length of refinement, with exposure matching off.
 
     Args:
-        captures: Folders in the layout of ns-process-data, with sparse points.
-        scorer: The script that splits and scores.
-        work: A folder for the splits and the pictures.
-        starts: The sparse points, or the packaged network: untrained, trained, or with each view attending to itself.
-        multiples: How many times the default refinement to take.
+        captures: Their folders.
+        weights: Those of the trained network.
+        long_side: The photos' size, at most.
+        starts: The sweep alone, the trained network, or that with each view attending only to itself.
+        shares: Of the default refinement's steps.
+        views: Numbers of input views. None is the default.
     """
     for capture in captures:
-        split = Split(capture, scorer, work)
-        for start in starts:
-            began = time.perf_counter()
-            job, first = feed_forward(split, start)
-            first_seconds, settings = time.perf_counter() - began, job.settings
-            for multiple in multiples:
-                began, job.settings = time.perf_counter(), settings.overridden(steps=multiple * settings.steps)
-                with quiet():
-                    splat = job.refined(first)
-                seconds = first_seconds + time.perf_counter() - began
-                psnr, pictures = split.score(splat, f"{start}-{multiple}")
-                scores = "{:.2f} dB, SSIM {:.3f}, LPIPS {:.3f}".format(psnr, *ssim_and_lpips(pictures))
-                print(f"{capture.name} {start} {multiple}x: {scores}, {seconds:.0f} s", flush=True)
+        split = Split(capture, default_device(), long_side)
+        for start, count in ((start, count) for start in starts for count in views):
+            network, began = network_for(start, weights), clock()
+            job = Job.plan(split.capture, network, match_exposure=False, num_views=count)
+            first, first_seconds, settings = job.feed_forward(), clock() - began, job.settings
+            for share in shares:
+                began, job.settings = clock(), settings.overridden(steps=round(share * settings.steps))
+                splat, seconds = job.refined(first), first_seconds + clock() - began
+                title = f"{capture.name}, {start}, {len(job.inputs)} views, {job.settings.steps} steps"
+                print(f"{title}: {split.score(splat)}, {seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mvp_nerfstudio import MVPNetwork, reconstruct
+from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.kernels import graphs
 from mvp_nerfstudio.network import ops
 from mvp_nerfstudio.network.config import PRESETS
+from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.training.loop import Training
 from mvp_nerfstudio.training.procedural import Scene, orbit
@@ -68,6 +71,25 @@ def test_no_stage_falls_back_to_the_cpu(images):
     with LargestOnHost() as mode:
         reconstruct(on_gpu, CAMERAS.intrinsics, CAMERAS.camera_to_world, weights=network, steps=20)
     assert not mode.found
+
+
+def test_refinement_never_waits_for_the_card_and_replays_what_it_would_launch(images, monkeypatch):
+    capture = Capture([CAMERAS[i] for i in TRAINING], lambda i: Photo.of(images[TRAINING[i]]), torch.device("cuda"))
+    job = Job.plan(capture, MVPNetwork.from_pretrained("packaged"), steps=60)
+    start, found = job.feed_forward(), []
+    for calls in (2, 60):
+        monkeypatch.setattr(graphs, "CALLS_BEFORE_RECORDING", calls)
+        refinement = job.refinement(start)
+        for _ in range(4):
+            refinement.step()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            while refinement.done < 60:
+                refinement.step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        found.append(score(refinement.splat, images))
+    assert found[0] == pytest.approx(found[1], abs=0.1) and found[0] > score(start, images) + 1
 
 
 @pytest.mark.parametrize("hinted", [False, True])

@@ -25,22 +25,23 @@ class Replayed:
         self._calls = Counter[tuple[Any, ...]]()
         self._graphs: dict[tuple[Any, ...], tuple[torch.cuda.CUDAGraph, list[Any]]] = {}
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._latest: torch.cuda.CUDAGraph | None = None
 
     def forget(self) -> None:
         self._graphs.clear()
         self._calls.clear()
 
     def _record(self, arguments: list[Any]) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
+        graph, pool = torch.cuda.CUDAGraph(), next((other.pool() for other, _ in self._graphs.values()), None)
+        if pool is None:
+            # Only so does the memory of forgotten graphs become free for others.
+            torch.cuda.empty_cache()
         with torch.cuda.stream(self._stream):
             # Graphs run one at a time, so they share their memory. Other threads, such as the viewer's, may go on.
-            graph.capture_begin(None if self._latest is None else self._latest.pool(), "thread_local")
+            graph.capture_begin(pool, "thread_local")
             try:
                 self._function(*arguments)
             finally:
                 graph.capture_end()
-        self._latest = graph
         return graph
 
     def __call__(self, *arguments: Any) -> None:

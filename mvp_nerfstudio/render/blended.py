@@ -24,6 +24,6 @@ def blended(
     with torch.enable_grad():
         for camera, image in views:
             picture = render(probe, camera, near, blur=blur).planes[:3]
-            picture.backward(torch.ones_like(picture) if image is None else image)
+            (picture if image is None else picture * image).sum().backward()
     assert probe.color_dc.grad is not None
     return probe.color_dc.grad / C0

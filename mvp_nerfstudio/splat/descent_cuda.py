@@ -20,7 +20,7 @@ SPARE, FIRST_SPARE = 1.2, 3
 _step, _tally = translated(adam.step), translated(adam.tally)
 
 
-@triton.jit(do_not_specialize=["count", "room"])
+@triton.jit(do_not_specialize=["count", "room", "tally"])
 def _descend(
     blocks: tl.tensor,
     numbers: tl.tensor,
@@ -30,15 +30,15 @@ def _descend(
     ends: tl.tensor,
     count: tl.tensor,
     room: tl.tensor,
+    tally: tl.tensor,
     FIELDS: tl.constexpr,
-    TALLY: tl.constexpr,
 ) -> None:
     row, exists, start = own_rows(count, FIELDS)
     # Nothing is learnt from a picture that lacks what found no room.
     seen = (tl.abs(tl.load(moments + row * ROW + PEAK, exists, 0)) > 0) & (tl.load(ends + count - 1) <= room)
     if tl.max(seen.to(tl.int32), 0) > 0:
         summed, color = read_row(moments, row, 0, ELLIPSE + 1, seen), read_row(ellipses, row, RED, 3, seen)
-        if TALLY:
+        if tally != 0:
             _tally((blocks, seen), start, seen, summed)
         camera, paces = loaded(numbers, NUMBERS), loaded(rates, REST + 1)
         _step((blocks, seen), start, (FIELDS - VALUES - REST) // 3, camera, seen, summed, color, paces)
@@ -77,5 +77,5 @@ class CudaDescent:
         blocks, drawn = self.blocks, self._drawn
         given = blocks, drawn.numbers, drawn.ellipses, drawn.moments(d_planes), rates, self._ends
         with torch.cuda.device_of(blocks):
-            _descend[programs(blocks)](*given, len(blocks) * PER_BLOCK, self._room, blocks.shape[1], tally)
+            _descend[programs(blocks)](*given, len(blocks) * PER_BLOCK, self._room, int(tally), blocks.shape[1])
         del self._drawn, self._ends

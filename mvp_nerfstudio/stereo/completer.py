@@ -1,6 +1,6 @@
 """The completer: a small U-Net that tells a sweep's true matches from its false ones, and says what lies elsewhere."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import torch
@@ -40,7 +40,9 @@ class Unit(nn.Module):
 
 
 def _spread(inverse: Maps, logits: Float[Tensor, "view 9 row column"], reach: int) -> Maps:
-    around = F.unfold(F.pad(inverse[:, None], (reach,) * 4, mode="replicate"), 3, dilation=reach).view_as(logits)
+    padded, (rows, columns) = F.pad(inverse, (reach,) * 4, mode="replicate"), inverse.shape[1:]
+    shifts = product(range(0, 3 * reach, reach), repeat=2)
+    around = torch.stack([padded[:, top : top + rows, left : left + columns] for top, left in shifts], dim=1)
     weights = (logits + STAYING * (torch.arange(9, device=logits.device) == 4)[:, None, None]).softmax(1)
     return (weights * around).sum(1)
 
