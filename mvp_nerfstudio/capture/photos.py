@@ -15,6 +15,8 @@ from torch import Tensor
 from mvp_nerfstudio.capture.frames import Photo
 from mvp_nerfstudio.report import MVPError
 
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", *HEIF_SUFFIXES)
 SHAPE_TOLERANCE = 0.02
 # A photo with this share transparent shows an object on its own. Less is a border, and counts as a mask.
 CUT_OUT_SHARE = 0.2
@@ -47,8 +49,13 @@ class Header:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Any photo, HEIC included. Whatever goes wrong in decoding it is an MVPError that names it."""
     try:
+        if path.suffix.lower() in HEIF_SUFFIXES:
+            from pi_heif import register_heif_opener
+
+            register_heif_opener()
         with Image.open(path) as file:
             yield file
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -58,13 +65,13 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def read_header(path: Path) -> Header:
-    with _opened(path) as file:
+    with opened(path) as file:
         return Header.of(file)
 
 
 def _read(path: Path, height: int, width: int, turned: bool, *, as_mask: bool = False) -> Image.Image:
     """RGB, or RGBA if the file can be transparent."""
-    with _opened(path) as file:
+    with opened(path) as file:
         verdict = Header.of(file).turned_for(height, width)
         file.draft(None, (height, width) if verdict else (width, height))
         image = ImageOps.exif_transpose(file) if (turned if verdict is None else verdict) else file
@@ -86,7 +93,7 @@ def _over(image: Image.Image, background: tuple[int, ...]) -> Image.Image:
 
 
 def is_cut_out(path: Path) -> bool:
-    with _opened(path) as file:
+    with opened(path) as file:
         if not file.has_transparency_data:
             return False
         return bool((np.asarray(file.convert("RGBA").getchannel("A")) < 128).mean() >= CUT_OUT_SHARE)

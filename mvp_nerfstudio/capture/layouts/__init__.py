@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from mvp_nerfstudio.capture.layouts import colmap, transforms
-from mvp_nerfstudio.capture.layouts.listing import PHOTO_SUFFIXES, Listing
+from mvp_nerfstudio.capture.layouts.listing import Listing
+from mvp_nerfstudio.capture.photos import PHOTO_SUFFIXES
 from mvp_nerfstudio.report import MVPError
 
 JSON_NAMES = ("transforms.json", "transforms_train.json", "opencv_cameras.json")

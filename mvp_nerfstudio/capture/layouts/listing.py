@@ -10,12 +10,11 @@ import numpy as np
 import torch
 
 from mvp_nerfstudio.capture.lenses import Lens
-from mvp_nerfstudio.capture.photos import Header, fits, read_header
+from mvp_nerfstudio.capture.photos import PHOTO_SUFFIXES, Header, fits, read_header
 from mvp_nerfstudio.capture.reading import Frame, check_cameras, not_a_pinhole
 from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame, flip_opengl
 from mvp_nerfstudio.report import MVPError, console, one_line
 
-PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
 DISTORTION = ("k1", "k2", "k3", "k4", "p1", "p2")
 PERSPECTIVE = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV")
 FISHEYE = "OPENCV_FISHEYE"
