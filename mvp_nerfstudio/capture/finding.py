@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from mvp_nerfstudio.capture.layouts import JSON_NAMES
+from mvp_nerfstudio.capture.layouts import JSON_NAMES, TWINS, llff, record3d
 from mvp_nerfstudio.report import MVPError, console
 
 # A folder that holds one of these is a capture, whether or not it can be read.
-MARKS = {*JSON_NAMES, "images", "sparse", "colmap"}
+MARKS = {*JSON_NAMES, "images", "sparse", "colmap", llff.FILENAME}
 
 
 def _listed(path: Path) -> list[Path]:
@@ -27,7 +27,9 @@ def _under(folder: Path) -> list[Path]:
         entries = {entry.name: entry.is_dir() for entry in os.scandir(folder) if not entry.name.startswith(".")}
     except OSError as error:
         raise MVPError(f"{folder} could not be searched for captures ({error}).") from error
-    if MARKS & set(entries):
+    if set(TWINS) <= set(entries):
+        return [folder / TWINS[0]]
+    if MARKS & set(entries) or record3d.find_metadata(folder):
         return [folder]
     if not any(entries.values()):
         console.print(f"There is no capture in {folder}.")

@@ -1,7 +1,7 @@
 """A capture as plain tensors: pinhole cameras, and photos that load when first used."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Lock
@@ -113,6 +113,10 @@ class Capture:
 
         return Capture([cameras[index] for index in range(len(views))], load, device)
 
+    def part(self, frames: Sequence[int]) -> "Capture":
+        cameras = [self.cameras[frame] for frame in frames]
+        return Capture(cameras, lambda index: self._load(frames[index]), self.device, self.background)
+
     def _photo(self, index: int, height: int, width: int) -> Photo:
         camera, key = self.cameras[index], (index, height, width)
         with self._lock:
@@ -162,18 +166,26 @@ class Capture:
         shrunk = (self.cameras[index].within(long_side) for index in indices)
         return Counter((camera.height, camera.width) for camera in shrunk).most_common(1)[0][0]
 
-    def view_set(self, indices: Sequence[int], long_side: int, *, may_turn: bool = False) -> ViewSet:
+    def alike(self, indices: Sequence[int], long_side: int, *, may_turn: bool) -> Iterator[tuple[Cameras, Photo]]:
         """The frames at one size, their commonest. Those of another shape are cropped about their centre.
 
         With `may_turn`, portrait frames among landscape ones, or the other way round, are laid on their side first.
         """
         self.read_ahead(indices)
         height, width = self.commonest_size(indices, long_side)
-        cameras, pixels = [], torch.empty(len(indices), 3, height, width, dtype=torch.uint8, device=self.device)
-        for index, planes in zip(indices, pixels, strict=True):
+        for index in indices:
             own = self.cameras[index]
-            turn = may_turn and (own.height - own.width) * (height - width) < 0
-            camera, photo = self.fitted(index, *((width, height) if turn else (height, width)))
-            cameras.append(camera.quarter_turned() if turn else camera)
-            planes.copy_(photo.pixels.rot90(1, (1, 2)) if turn else photo.pixels)
+            if may_turn and (own.height - own.width) * (height - width) < 0:
+                camera, photo = self.fitted(index, width, height)
+                yield camera.quarter_turned(), photo.map(lambda planes: planes.rot90(1, (-2, -1)))
+            else:
+                yield self.fitted(index, height, width)
+
+    def view_set(self, indices: Sequence[int], long_side: int, *, may_turn: bool = False) -> ViewSet:
+        """The frames as `alike` gives them."""
+        size = self.commonest_size(indices, long_side)
+        cameras, pixels = [], torch.empty(len(indices), 3, *size, dtype=torch.uint8, device=self.device)
+        for (camera, photo), planes in zip(self.alike(indices, long_side, may_turn=may_turn), pixels, strict=True):
+            cameras.append(camera)
+            planes.copy_(photo.pixels)
         return ViewSet(pixels, stack(cameras).to(self.device))

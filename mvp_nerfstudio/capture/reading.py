@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -11,10 +12,17 @@ from torch import Tensor
 
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.capture.lenses import Lens
-from mvp_nerfstudio.capture.photos import read_depth, read_photo
+from mvp_nerfstudio.capture.photos import read_depth, read_header, read_photo
 from mvp_nerfstudio.geometry.cameras import Cameras, stack
 from mvp_nerfstudio.geometry.views import camera_fault
 from mvp_nerfstudio.report import MVPError
+
+# What holds for all of a capture's photos is found from so many of them, at this size.
+SAMPLES, SAMPLE_SIDE = 15, 256
+# Photos with this share transparent show an object on its own. Less is a border, and counts as a mask.
+CUT_OUT_SHARE = 0.2
+# The levels that may be white in deep photos, each with the brightest byte at which it gives way to the next.
+WHITES = {65535: 16, 4095: 64, 1023: 64, 255: 16, 1: -1}
 
 
 @dataclass(frozen=True)
@@ -32,10 +40,10 @@ def check_cameras(frames: Sequence[Frame]) -> None:
 
 
 def not_a_pinhole(path: Path, kind: str) -> MVPError:
-    return MVPError(
-        f"{path} is {kind}. MVP takes perspective and fisheye photos. "
-        "ns-process-data --camera-type equirectangular cuts panoramas into such."
-    )
+    advice = "ns-process-data --camera-type equirectangular cuts panoramas into such."
+    if "FISHEYE" in kind:
+        advice = "Name no data parser, and MVP's own undistorts this lens."
+    return MVPError(f"{path} is {kind}. MVP takes perspective and fisheye photos. {advice}")
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,27 @@ class Reader:
     """What shows where they are transparent. None is white."""
     depth_unit: float | None = None
     """Of the depth maps, in the poses' unit. None leaves them unread."""
+    white: float | None = None
+    """The level that is white in deep photos."""
+
+    @staticmethod
+    def of(frames: Sequence[Frame], *, turned: bool = False) -> "Reader":
+        """With `cut_out` and `white` found from photos spread over the capture."""
+        sample = [(frame, read_header(frame.path)) for frame in frames[:: -(-len(frames) // SAMPLES)]]
+
+        def small(frame: Frame, white: float | None = None) -> Photo:
+            return Reader(turned, cut_out=True, white=white).read(frame, frame.camera.within(SAMPLE_SIDE))
+
+        def empty_share(photo: Photo) -> float:
+            return float(1 - photo.shown.sum() / photo.counted.sum().clamp_min(1))
+
+        def brightest(white: float) -> int:
+            return max(int(small(frame, white).pixels.max()) for frame in deep)
+
+        shares = [empty_share(small(frame)) if header.transparent else 0 for frame, header in sample]
+        deep = [frame for frame, header in sample if header.deep]
+        white = next(white for white, least in WHITES.items() if brightest(white) > least) if deep else None
+        return Reader(turned, median(shares) >= CUT_OUT_SHARE, white=white)
 
     @property
     def _color(self) -> Float[Tensor, "3"]:
@@ -58,10 +87,12 @@ class Reader:
     def read(self, frame: Frame, camera: Cameras) -> Photo:
         """As it was taken, at the camera's size."""
         size, color = (camera.height, camera.width), tuple((255 * self._color).int().tolist())
-        photo = read_photo(frame.path, frame.mask, *size, color, turned=self.turned, cut_out=self.cut_out)
+        photo = read_photo(
+            frame.path, frame.mask, *size, color, turned=self.turned, cut_out=self.cut_out, white=self.white
+        )
         if self.depth_unit is None or frame.depth is None:
             return photo
-        return replace(photo, depth=self.depth_unit * read_depth(frame.depth, *size))
+        return replace(photo, depth=self.depth_unit * read_depth(frame.depth, *size) * photo.counted)
 
     def capture(self, frames: Sequence[Frame], long_side: int, device: torch.device) -> Capture:
         """No photo is read before it is asked for."""
@@ -70,7 +101,10 @@ class Reader:
         for frame, camera in zip(frames, taken, strict=True):
             key = (frame.lens, camera.height, camera.width, *camera.intrinsics.tolist())
             if key not in known:
-                known[key] = frame.lens.pinhole(camera).intrinsics
+                try:
+                    known[key] = frame.lens.pinhole(camera).intrinsics
+                except MVPError as error:
+                    raise MVPError(f"The camera of {frame.path} cannot be used. {error}") from error
             pinholes.append(replace(camera, intrinsics=known[key]))
 
         def load(index: int) -> Photo:

@@ -1,6 +1,6 @@
 """The data parser that reads any layout. It has the options, the split and the frame of nerfstudio's own."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,21 @@ import torch
 from jaxtyping import Float
 from nerfstudio.cameras.camera_utils import auto_orient_and_center_poses, rotation_matrix_between
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
+from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParser, ColmapDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.data.scene_box import SceneBox
 from nerfstudio.data.utils import dataparsers_utils as splitting
 from torch import Tensor
 
-from mvp_nerfstudio.capture.layouts import read_listing
+from mvp_nerfstudio.capture.layouts import colmap, read_listing
 from mvp_nerfstudio.capture.layouts.listing import Finder, ListedFrame, Listing, read_frames
+from mvp_nerfstudio.capture.lenses import OtherLens
+from mvp_nerfstudio.capture.masks import FOLDERS, find_masks
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.plugin.cameras import to_host
 from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.stereo.misfits import strays
 from mvp_nerfstudio.stereo.orientation import follows_exif
 
 # The cameras' mean up axis is shorter than this when they look straight down and turn about.
@@ -34,6 +38,12 @@ class CaptureParserConfig(NerfstudioDataParserConfig):
 
 class CaptureParser(DataParser):
     config: CaptureParserConfig
+    _left_out = frozenset[Path]()
+
+    def leave_out(self, photos: set[Path]) -> None:
+        """The run's frame is no longer fitted to these training frames' poses."""
+        self._left_out = frozenset(photos)
+        self.__dict__.pop("_to_run", None)
 
     @cached_property
     def listing(self) -> Listing:
@@ -46,7 +56,11 @@ class CaptureParser(DataParser):
     @cached_property
     def _to_run(self) -> Similarity:
         """nerfstudio's change of frame. It works in float32, so a far origin is taken out first."""
-        config, poses = self.config, flip_opengl(torch.stack([frame.camera.camera_to_world for frame in self.frames]))
+        config = self.config
+        poses = flip_opengl(torch.stack([frame.camera.camera_to_world for frame in self.frames]))
+        # A held-out frame is judged by its pose alone, or the run would depend on its photo.
+        stray = set(strays(poses)).difference(self._indices("train"))
+        poses = poses[[frame.path not in self._left_out and i not in stray for i, frame in enumerate(self.frames)]]
         middle = poses[:, :3, 3].mean(0) * (config.center_method != "none")
         poses[:, :3, 3] -= middle
         method = self.listing.meta.get("orientation_override", config.orientation_method)
@@ -65,13 +79,14 @@ class CaptureParser(DataParser):
 
     def _indices(self, split: str) -> list[int]:
         config, splits, paths = self.config, self.listing.splits, [frame.path for frame in self.frames]
-        if splits:
+        # Any mode but the default is the user's choice.
+        if splits and config.eval_mode == "fraction":
             find = Finder(self.listing.folder)
             listed = {name: set(map(find, names)) for name, names in splits.items()}
             if split == "train":
                 wanted = listed.get("train", set(paths).difference(*listed.values()))
             else:
-                wanted = listed.get(split, listed.get("test", listed.get("val", set())))
+                wanted = listed.get(split) or listed.get("test") or listed.get("val", set())
             return [index for index, path in enumerate(paths) if path in wanted]
         train, held_out = {
             "fraction": lambda: splitting.get_train_eval_split_fraction(paths, config.train_split_fraction),
@@ -112,6 +127,7 @@ class CaptureParser(DataParser):
         metadata: dict[str, Any] = {
             "depth_filenames": [frame.depth for frame in frames],
             "depth_unit_scale_factor": config.depth_unit_scale_factor,
+            "lenses": [asdict(frame.lens) if isinstance(frame.lens, OtherLens) else None for frame in frames],
             "turned": self._turned,
             "capture_to_run": self._to_run.stored(),
         }
@@ -132,14 +148,30 @@ class CaptureParser(DataParser):
         return self._outputs(frames)
 
 
-def capture_folder(data: Path) -> Path:
-    return data.parent if data.suffix.lower() == ".json" else data
+class ColmapParser(ColmapDataParser):
+    """nerfstudio's, which also finds the model and the masks where COLMAP leaves them."""
+
+    def _generate_dataparser_outputs(self, split: str = "train", **kwargs: Any) -> DataparserOutputs:
+        config, default = self.config, ColmapDataParserConfig.colmap_path
+        absent = config.colmap_path == default and not (config.data / default).exists()
+        if absent and colmap.find_models(config.data):
+            config.colmap_path = colmap.read(config.data, colmap.find_models(config.data)).source.parent.absolute()
+        outputs = super()._generate_dataparser_outputs(split, **kwargs)
+        if photos := outputs.image_filenames:
+            listed = [mask if mask.exists() else None for mask in outputs.mask_filenames or ()]
+            names = [str(config.masks_path)] if config.masks_path else FOLDERS
+            masks = find_masks(config.data, photos, listed, names)
+            # A mask that was asked for and is absent stays listed, so that reading it fails.
+            outputs.mask_filenames = masks if any(masks) else outputs.mask_filenames
+        return outputs
 
 
 def adapted(config: DataParserConfig) -> DataParserConfig:
     """Ours in place of nerfstudio's default parser. Any other may neither prompt nor write to the capture."""
     if type(config) is NerfstudioDataParserConfig:
         return CaptureParserConfig(**{name: value for name, value in vars(config).items() if name != "_target"})
+    if type(config) is ColmapDataParserConfig:
+        config._target = ColmapParser
     if not isinstance(config, CaptureParserConfig) and getattr(config, "downscale_factor", 1) is None:
         config.downscale_factor = 1
     if hasattr(config, "load_3D_points"):

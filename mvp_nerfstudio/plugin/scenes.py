@@ -7,7 +7,7 @@ import torch
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
 
 from mvp_nerfstudio.capture.frames import Capture
-from mvp_nerfstudio.plugin.dataset import PinholeDataset, parsing
+from mvp_nerfstudio.plugin.dataset import PinholeDataset, parsing, read_as
 
 
 @dataclass(frozen=True)
@@ -26,5 +26,4 @@ class Opener:
         training = PinholeDataset(train, self.resolution, cpu, with_depth=self.with_depth).capture
         if not spare.image_filenames or set(spare.image_filenames) & set(train.image_filenames):
             return training, None
-        spare.metadata = spare.metadata | {"cut_out": train.metadata["cut_out"]}
-        return training, PinholeDataset(spare, self.resolution, cpu).capture
+        return training, PinholeDataset(read_as(spare, train), self.resolution, cpu).capture

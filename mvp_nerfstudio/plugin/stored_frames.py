@@ -11,18 +11,18 @@ from nerfstudio.cameras.cameras import Cameras as HostCameras
 from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
 from nerfstudio.data.scene_box import SceneBox
 
+from mvp_nerfstudio.capture.layouts import folder_of
 from mvp_nerfstudio.files import write_json
-from mvp_nerfstudio.plugin.parser import capture_folder
 from mvp_nerfstudio.report import MVPError, one_line
 
 FILENAME = "frames.json"
 FORMAT_VERSION = 1
 CAMERA_FIELDS = ("camera_to_worlds", "fx", "fy", "cx", "cy", "width", "height", "distortion_params", "camera_type")
-METADATA = ("turned", "cut_out", "capture_to_run")
+METADATA = ("turned", "cut_out", "white", "capture_to_run")
 
 
 def store_frames(run_dir: Path, config: DataParserConfig, splits: dict[str, DataparserOutputs]) -> None:
-    folder, train = capture_folder(config.data), splits["train"]
+    folder, train = folder_of(config.data), splits["train"]
 
     def relative(paths: list[Path | None]) -> list[str | None]:
         return [None if path is None else Path(os.path.relpath(path, folder)).as_posix() for path in paths]
@@ -33,6 +33,7 @@ def store_frames(run_dir: Path, config: DataParserConfig, splits: dict[str, Data
             "images": relative(outputs.image_filenames),
             "masks": relative(outputs.mask_filenames or [None] * len(outputs.image_filenames)),
             "cameras": {name: values.tolist() for name, values in cameras.items() if values is not None},
+            "lenses": outputs.metadata.get("lenses"),
         }
 
     record = {
@@ -68,13 +69,16 @@ class StoredParser(DataParser):
 
 
 def _outputs(record: dict[str, Any], split: dict[str, Any], folder: Path) -> DataparserOutputs:
+    def found(name: str) -> Path:
+        return Path(os.path.normpath(folder / name))
+
     return DataparserOutputs(
-        image_filenames=[folder / name for name in split["images"]],
-        mask_filenames=[name and folder / name for name in split["masks"]],
+        image_filenames=[found(name) for name in split["images"]],
+        mask_filenames=[name and found(name) for name in split["masks"]],
         cameras=HostCameras(**{name: torch.tensor(values) for name, values in split["cameras"].items()}),
         alpha_color=record["alpha_color"] and torch.tensor(record["alpha_color"]),
         scene_box=SceneBox(aabb=torch.tensor(record["box"])),
-        metadata=record["metadata"],
+        metadata=record["metadata"] | {"lenses": split.get("lenses")},
         dataparser_transform=torch.tensor(record["transform"], dtype=torch.float64),
         dataparser_scale=record["scale"],
     )
@@ -91,7 +95,7 @@ def stored_parser(run_dir: Path, config: DataParserConfig) -> StoredParserConfig
         if record["parsed"] != _request(config):
             return None
         # The capture is where it was, or has moved along with the run.
-        folder = capture_folder(config.data)
+        folder = folder_of(config.data)
         folder = folder if folder.exists() or not (beside := run_dir / record["from_run"]).exists() else beside
         splits = {name: _outputs(record, split, folder) for name, split in record["splits"].items()}
     except (ValueError, KeyError, TypeError) as error:

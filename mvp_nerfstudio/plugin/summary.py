@@ -66,6 +66,12 @@ def review(model: MVPModel, manager: MVPDataManager, run_dir: Path) -> dict[str,
     return None
 
 
+def _photos_line(photos: dict[str, Any]) -> str:
+    line = "Photos    {found} found, {posed} posed, {used} used, {held_out} held out".format(**photos)
+    others = {"left out for their poses": photos["left_out"], "in no split": photos["in_no_split"]}
+    return line + "".join(f", {len(names)} {fate}" for fate, names in others.items() if names)
+
+
 def print_summary(record: dict[str, Any], held_out: dict[str, float] | None, run_dir: Path, *, raw: bool) -> None:
     source, (width, height) = record["weights"]["source"], record["input_size"]
     note = " (not the paper's model)" if source == "packaged" else ""
@@ -77,6 +83,7 @@ def print_summary(record: dict[str, Any], held_out: dict[str, float] | None, run
     publish = f"ns-mvp export {config} --output {shlex.quote(str(run_dir / 'splat.spz'))}"
     lines = [
         "",
+        *([_photos_line(record["photos"])] if "photos" in record else []),
         f"Weights   {source}{note}, sha256 {record['weights']['sha256'][:12]}",
         f"Views     {len(record['inputs'])} at {width}x{height}",
         f"Splat     {record['gaussians']:,} Gaussians, {'raw' if raw else str(record['steps']) + ' refinement steps'}",

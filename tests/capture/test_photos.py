@@ -1,3 +1,6 @@
+import struct
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ from PIL import Image
 
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.capture.lenses import Lens
-from mvp_nerfstudio.capture.photos import read_photo
+from mvp_nerfstudio.capture.photos import read_header, read_photo
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.report import MVPError
 
@@ -78,3 +81,17 @@ def test_masks_of_any_depth_read_alike(tmp_path, dtype, level):
     Image.fromarray(GREY).save(tmp_path / "a.png")
     Image.fromarray(((GREY > 99) * level).astype(dtype)).save(tmp_path / "mask.png")
     assert (read_photo(tmp_path / "a.png", tmp_path / "mask.png", 40, 60, WHITE).mask.numpy() == (GREY > 99)).all()
+
+
+def test_heic_is_read():
+    pytest.importorskip("pi_heif")
+    pixels = read_photo(Path(__file__).with_name("ramp.heic"), None, 40, 60, WHITE).pixels.numpy()
+    assert np.abs(pixels.astype(int) - GREY).max() <= 3
+
+
+def test_a_phones_200_megapixels_are_read_and_far_more_are_refused_at_once(tmp_path):
+    Image.new("L", (16320, 12240), 77).save(path := tmp_path / "a.jpg")
+    assert (read_photo(path, None, 30, 40, WHITE).pixels == 77).all()
+    path.write_bytes(path.read_bytes().replace(struct.pack(">2H", 12240, 16320), struct.pack(">2H", 45000, 60000), 1))
+    with pytest.raises(MVPError, match="more than 260 megapixels"):
+        read_header(path)

@@ -5,6 +5,7 @@ import math
 import struct
 
 import numpy as np
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 OPENCV = np.array([1, -1, -1, 1])
@@ -55,7 +56,7 @@ def as_long_lrm(folder):
     (folder / "opencv_cameras.json").write_text(json.dumps({"scene_name": "demo", "frames": frames}))
 
 
-def _write_model(model, meta, frames, binary):
+def _write_model(model, meta, frames, binary, points=True):
     """One camera an image, and the images in no order."""
     model.mkdir(parents=True)
     count, params = struct.pack("<Q", len(frames)), [meta[key] for key in ("fl_x", "fl_y", "cx", "cy")]
@@ -70,19 +71,58 @@ def _write_model(model, meta, frames, binary):
             images.append(head + struct.pack("<Q", features) + struct.pack("<ddq", 1, 2, -1) * features)
         else:
             cameras.append(" ".join(map(str, [number, "PINHOLE", meta["w"], meta["h"], *params])) + "\n")
-            images.append(" ".join(map(str, [number, *pose, number, name])) + "\n" + "1 2 -1 " * features + "\n")
+            images.append(" ".join(map(str, [number, *pose, number, name])) + "\n")
+            images.append(("1 2 -1 " * features + "\n") * points)
     for stem, parts in (("cameras", cameras), ("images", images)):
         (model / f"{stem}.{'bin' if binary else 'txt'}").write_bytes(
             b"".join(parts) if binary else "".join(parts).encode()
         )
 
 
-def as_colmap(folder, place="sparse/0", binary=True):
+def as_colmap(folder, place="sparse/0", binary=True, points=True):
     meta = _taken(folder)
     for frame in meta["frames"]:
         name = frame["file_path"].replace("frame_", "vue é ")
         (folder / frame["file_path"]).rename(folder / name)
         frame["file_path"] = name
-    _write_model(folder / place, meta, meta["frames"], binary)
+    _write_model(folder / place, meta, meta["frames"], binary, points)
     if place == "sparse/1":
         _write_model(folder / "sparse/0", meta, meta["frames"][:2], binary)
+
+
+def as_llff(folder):
+    meta, rows = _taken(folder), []
+    for frame in meta["frames"]:
+        right, up, back, centre = np.array(frame["transform_matrix"])[:3].T
+        rows.append([*np.c_[-up, right, back, centre, [meta["h"], meta["w"], meta["fl_x"]]].ravel(), 0.1, 100])
+    np.save(folder / "poses_bounds.npy", rows)
+
+
+def as_record3d(folder):
+    meta, poses = _taken(folder), []
+    (export := folder / "EXR_RGBD" / "rgb").mkdir(parents=True)
+    for number, frame in enumerate(meta["frames"]):
+        # Pillow goes by a file's content, so the photos can stay lossless.
+        (folder / frame["file_path"]).rename(export / f"{number}.jpg")
+        pose = np.array(frame["transform_matrix"])
+        poses.append([*Rotation.from_matrix(pose[:3, :3]).as_quat(), *pose[:3, 3]])
+    k = [meta["fl_x"], 0, 0, 0, meta["fl_y"], 0, meta["cx"], meta["cy"], 1]
+    export.with_name("metadata.json").write_text(json.dumps({"K": k, "w": meta["w"], "h": meta["h"], "poses": poses}))
+
+
+def with_stale_transforms(folder):
+    """as_colmap renames the photos."""
+    stale = (folder / "transforms.json").read_text()
+    as_colmap(folder)
+    (folder / "transforms.json").write_text(stale)
+
+
+def hide_a_box(folder, color):
+    """Paint a box on each photo, and cover it exactly by a mask in masks/."""
+    (folder / "masks").mkdir(exist_ok=True)
+    for path in (folder / "images").iterdir():
+        pixels = np.array(Image.open(path))
+        mask = np.full(pixels.shape[:2], 255, np.uint8)
+        pixels[71:, :53], mask[71:, :53] = color, 0
+        Image.fromarray(pixels).save(path)
+        Image.fromarray(mask).save(folder / "masks" / f"{path.name}.png")

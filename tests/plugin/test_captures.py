@@ -17,13 +17,30 @@ from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.plugin.dataset import PinholeDataset
 from mvp_nerfstudio.plugin.parser import CaptureParserConfig
 from mvp_nerfstudio.report import MVPError
-from tests.plugin.layouts import as_blender, as_colmap, as_instant_ngp, as_long_lrm, edit_transforms, read_meta
+from tests.plugin.layouts import (
+    as_blender,
+    as_colmap,
+    as_instant_ngp,
+    as_llff,
+    as_long_lrm,
+    as_record3d,
+    edit_transforms,
+    read_meta,
+    with_stale_transforms,
+)
+
+
+def frames_of(parser, split):
+    return PinholeDataset(parser.get_dataparser_outputs(split), 960, torch.device("cpu")).capture
 
 
 def opened(path, split="train"):
-    return PinholeDataset(
-        CaptureParserConfig(data=path).setup().get_dataparser_outputs(split), 960, torch.device("cpu")
-    ).capture
+    return frames_of(CaptureParserConfig(data=path).setup(), split)
+
+
+@pytest.fixture(scope="module")
+def clean(capture_dir):
+    return {split: opened(capture_dir, split) for split in ("train", "val", "test")}
 
 
 def assert_same_frames(found, clean, least_psnr=60):
@@ -68,6 +85,11 @@ def from_windows(folder):
     )
 
 
+def unpadded(image, path):
+    image.save(path := path.with_stem(str(int(path.stem[-5:]))))
+    return f"images/{path.name}"
+
+
 def with_backslashes(folder):
     each_photo(folder, lambda image, path: image.save(path) or f"images\\{path.name}")
 
@@ -96,6 +118,11 @@ FORMS = {
     "the larger COLMAP model": partial(as_colmap, place="sparse/1"),
     "COLMAP in text": partial(as_colmap, place="sparse", binary=False),
     "COLMAP under colmap": partial(as_colmap, place="colmap/sparse/0"),
+    "COLMAP in text without lines of points": partial(as_colmap, binary=False, points=False),
+    "COLMAP beside a stale transforms.json": with_stale_transforms,
+    "LLFF": as_llff,
+    "Record3D": as_record3d,
+    "numbers without leading zeros": partial(each_photo, change=unpadded),
     "from Windows": from_windows,
     "backslashes": with_backslashes,
     "incomplete images_2": with_some_smaller_copies,
@@ -109,10 +136,11 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_another_form_gives_the_same_frames(capture_dir, copied, form):
+def test_another_form_gives_the_same_frames(clean, copied, form):
     FORMS[form](copied)
+    parser = CaptureParserConfig(data=copied).setup()
     for split in ("train", "val", "test"):
-        assert_same_frames(opened(copied, split), opened(capture_dir, split))
+        assert_same_frames(frames_of(parser, split), clean[split])
 
 
 @pytest.mark.parametrize("folder", ["images", "images_2"])
@@ -183,6 +211,36 @@ def test_a_little_transparency_is_a_mask_and_much_is_empty_space(copied, columns
     ]
 
 
+def test_one_close_up_does_not_make_cut_outs_a_scene(copied):
+    def save(image, path):
+        image.putalpha(Image.fromarray(np.uint8(255) * (np.arange(160) >= 80)[None].repeat(112, 0)))
+        image.convert("RGB" if path.stem.endswith("00001") else "RGBA").save(path)
+
+    each_photo(copied, save)
+    assert opened(copied).background is not None
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [(np.float32, 1), (np.float32, 255), (np.uint16, 1023), (np.uint16, 4095), (np.uint16, 65535)]
+)
+def test_deep_grey_photos_keep_their_brightness(capture_dir, copied, dtype, white):
+    def save(image, path):
+        Image.fromarray((np.array(image.convert("L")) / 255 * white).astype(dtype)).save(path.with_suffix(".tif"))
+        return f"images/{path.stem}.tif"
+
+    each_photo(copied, save)
+    grey = np.array(Image.open(capture_dir / "images/frame_00001.png").convert("L"), int)
+    assert np.abs(opened(copied).frame(0, 960)[1].pixels.numpy() - grey).max() <= 1
+
+
+def test_a_listed_split_gives_way_to_a_chosen_mode_and_an_empty_list_to_the_other(copied):
+    names = [frame["file_path"] for frame in read_meta(copied)["frames"]]
+    split = {"train_filenames": names[:20], "val_filenames": names[20:], "test_filenames": []}
+    edit_transforms(copied, lambda meta: meta.update(split))
+    assert [len(opened(copied, split)) for split in ("train", "val", "test")] == [20, 4, 4]
+    assert len(frames_of(CaptureParserConfig(data=copied, eval_mode="all").setup(), "train")) == 24
+
+
 def pose_of_frame_3(matrix):
     return partial(edit_transforms, change=lambda meta: meta["frames"][2].update(transform_matrix=matrix))
 
@@ -216,10 +274,13 @@ def truncated_colmap(folder):
         ),
         (lambda folder: (folder / "transforms.json").write_text('{"frames": ['), "transforms.json could not be read"),
         (lambda folder: (folder / "transforms.json").write_text("[]"), "transforms.json could not be read"),
-        (lambda folder: (folder / "transforms.json").unlink(), "has photos but no poses.*ns-process-data images"),
+        (lambda folder: (folder / "transforms.json").unlink(), "has photos but no poses.*ns-mvp poses"),
         (lambda folder: (folder / "images/frame_00005.png").write_bytes(b""), "frame_00005.png could not be read"),
         (lambda folder: shutil.rmtree(folder / "images"), "lists photos that are not in"),
-        (truncated_colmap, "The COLMAP model in .*sparse/0 could not be read"),
+        (
+            truncated_colmap,
+            "The COLMAP model in .*sparse/0 could not be read .images.bin: it ends too early.. Copy it again",
+        ),
         (shutil.rmtree, "does not exist"),
     ],
 )

@@ -2,32 +2,40 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
-from typing import Any
+from pathlib import Path
 
 import torch
 
-from mvp_nerfstudio.capture.layouts.listing import Listing
+from mvp_nerfstudio.capture.layouts.entries import FOCAL_KEYS, Entry
+from mvp_nerfstudio.capture.layouts.listing import Listing, by_name
 from mvp_nerfstudio.geometry.cameras import flip_opengl
 from mvp_nerfstudio.report import MVPError, one_line
 
 SPLITS = ("train", "val", "test")
 
 
-def _from_long_lrm(entry: dict[str, Any]) -> dict[str, Any]:
+def _from_long_lrm(entry: Entry) -> Entry:
     pose, singular = torch.linalg.inv_ex(torch.tensor(entry["w2c"], dtype=torch.float64))
     matrix = flip_opengl(pose * (torch.nan if singular else 1)).tolist()
     return entry | {"fl_x": entry["fx"], "fl_y": entry["fy"], "transform_matrix": matrix}
 
 
+def _entry(shared: Entry, frame: Entry) -> Entry:
+    """As in instant-ngp, a frame's own focal length on either axis replaces the shared ones on both."""
+    own = any(frame.get(key) for key in FOCAL_KEYS)
+    return {key: value for key, value in shared.items() if not (own and key in FOCAL_KEYS)} | frame
+
+
 def _read_file(path: Path) -> Listing:
     try:
         meta = json.loads(path.read_bytes())
-        entries = [meta | frame for frame in meta.pop("frames")]
-        by_name = sorted(entries, key=lambda entry: PureWindowsPath(entry["file_path"]).parts)
+        entries = [_entry(meta, frame) for frame in meta.pop("frames")]
+        ordered = by_name(entries)
         # Long-LRM lists its frames in capture order, which their names need not follow.
-        entries = list(map(_from_long_lrm, entries)) if entries and "w2c" in entries[0] else by_name
-        splits = {split: list(map(str, meta[key])) for split in SPLITS if (key := f"{split}_filenames") in meta}
+        entries = list(map(_from_long_lrm, entries)) if entries and "w2c" in entries[0] else ordered
+        splits = {
+            split: list(map(str, meta[key])) for split in SPLITS if meta.get(key := f"{split}_filenames") is not None
+        }
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else one_line(error)
         raise MVPError(
