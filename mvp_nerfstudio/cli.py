@@ -1,15 +1,23 @@
 """The `ns-mvp` command."""
 
+import shlex
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
 
 import torch
 import tyro
 
+from mvp_nerfstudio.capture.layouts import has_poses
+from mvp_nerfstudio.capture.solving import Footage, posed
+from mvp_nerfstudio.plugin.export import Up, open_exhibit
 from mvp_nerfstudio.predictors import MVPNetwork, default_device
 from mvp_nerfstudio.reconstruction import reconstruct
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, quiet
+from mvp_nerfstudio.settings import check_choices
+from mvp_nerfstudio.splat.formats import check_format
+from mvp_nerfstudio.splat.formats.spz import Axes
+from mvp_nerfstudio.splat.publishing import Box, Coordinates, Triple
 from mvp_nerfstudio.training.procedural import Kind, Scene, orbit
 from mvp_nerfstudio.training.procedural.capture import write_capture
 
@@ -36,24 +44,79 @@ def scene(
     console.print(f"Wrote {frames} photos to {directory}")
 
 
-def export(
-    *,
-    load_config: Path,
-    output: Path,
-    max_gaussians: int | None = None,
-    coordinates: Literal["upright", "capture"] = "upright",
-) -> None:
-    """Write a run's splat as a file to publish.
+def poses(source: Path, output: Path, /) -> None:
+    """Solve the poses of a video or of photos, and write a capture. ns-train mvp does this by itself.
 
     Args:
-        load_config: The run's config.yml.
-        output: A file that ends in .ply, .spz or .sog.
-        max_gaussians: The most Gaussians to write. Those that stay are fitted to make up for the rest.
-        coordinates: upright suits web viewers. capture is the frame and the unit of the capture's own poses.
+        source: A video, or a folder of photos or of videos.
+        output: A new or empty folder.
     """
-    from mvp_nerfstudio.plugin.export import export
+    if Footage.at(source) is None:
+        if source.is_dir() and has_poses(source):
+            raise MVPError(f"{source} has poses already. To solve them again, name the folder of its photos.")
+        cause = "is neither a video nor a folder of photos" if source.exists() else "does not exist"
+        raise MVPError(f"{source} {cause}.")
+    if output.resolve().is_relative_to(source.resolve()):
+        raise MVPError(f"{output} is inside {source}, which is never written to. Name a folder elsewhere.")
+    posed(source, output, overwrite=False)
+    console.print(f"Next: ns-train mvp --data {shlex.quote(str(output))}")
 
-    export(load_config, output, max_gaussians, upright=coordinates == "upright")
+
+def export(
+    *,
+    load_config: Annotated[Path, tyro.conf.arg(aliases=["--input"])],
+    output: Path,
+    subject: bool = False,
+    obb_center: Triple | None = None,
+    obb_scale: Triple | None = None,
+    obb_rotation: Triple | None = None,
+    max_gaussians: int | None = None,
+    coordinates: Coordinates = "upright",
+    title: str | None = None,
+    spz_axes: Axes = "spec",
+    up: Up | None = None,
+    force: bool = False,
+) -> None:
+    """Write a splat as a web page or as a file to publish.
+
+    Args:
+        load_config: A run's folder or its config.yml, or a .ply, .spz, .sog, .splat or .ksplat file.
+        output: A file that ends in .html, .ply, .spz or .sog.
+        subject: Keep only what the cameras look at.
+        obb_center: Keep only a box with this centre, in the frame that ns-viewer shows or in the input file's.
+        obb_scale: The lengths of the box's sides.
+        obb_rotation: The box's roll, pitch and yaw, in radians.
+        max_gaussians: The most Gaussians to write. Those that stay are fitted to make up for the rest.
+        coordinates: upright is level and centred on the subject. capture is the frame and the unit of the capture's
+            own poses, or of the input file.
+        title: The page's title. None takes the output's name.
+        spz_axes: spec has y up, as the format prescribes. ply is for a viewer that shows that upside down.
+            It holds for an .spz input too.
+        up: The axis of an input file that is about up. None is -y, or z for a file from ns-export.
+        force: Export a run even though its poses do not fit its photos.
+    """
+    check_format(output)
+    check_choices({"max_gaussians": max_gaussians})
+    box = Box(obb_center, obb_scale, obb_rotation or (0, 0, 0)) if obb_center and obb_scale else None
+    if box is None and (obb_center or obb_scale or obb_rotation):
+        raise MVPError("A box needs both --obb-center and --obb-scale.")
+    if output.exists() and load_config.exists() and output.samefile(load_config):
+        raise MVPError(f"{output} is the input, which would be lost. Name another file.")
+    exhibit, verdict = open_exhibit(load_config, up=up, spz_axes=spz_axes)
+    if verdict.get("misfit") and not force:
+        raise MVPError(f"{verdict['doubt']} This splat is not worth publishing. --force exports it all the same.")
+    if verdict.get("doubt"):
+        console.print(f"Warning: {verdict['doubt']}")
+    count = exhibit.save(
+        output,
+        subject=subject,
+        box=box,
+        max_gaussians=max_gaussians,
+        coordinates=coordinates,
+        spz_axes=spz_axes,
+        title=title,
+    )
+    console.print(f"Wrote {count:,} Gaussians to {output} ({output.stat().st_size / 1e6:.1f} MB)")
 
 
 def evaluate(
@@ -96,4 +159,4 @@ def prepare() -> None:
 
 @exit_on_error()
 def main() -> None:
-    tyro.extras.subcommand_cli_from_dict({"scene": scene, "export": export, "evaluate": evaluate, "prepare": prepare})
+    tyro.extras.subcommand_cli_from_dict({each.__name__: each for each in (poses, export, scene, evaluate, prepare)})

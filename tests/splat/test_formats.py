@@ -7,10 +7,11 @@ from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.rotations import Similarity, quat_to_matrix
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
-from mvp_nerfstudio.splat.formats import SUFFIXES, write_splat
+from mvp_nerfstudio.splat.formats import write_splat
 from mvp_nerfstudio.training.procedural import orbit
 from tests.helpers import random_similarity, random_splat, read_splat
 
+SUFFIXES = (".ply", ".spz", ".sog")
 CAMERAS = [orbit(3, 48, 64, degrees=60)[view] for view in range(3)]
 
 

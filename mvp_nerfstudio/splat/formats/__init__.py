@@ -11,11 +11,11 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.report import MVPError, console
-from mvp_nerfstudio.splat.formats import sog, spz
+from mvp_nerfstudio.splat.formats import page, sog, spz
 from mvp_nerfstudio.splat.formats.ply import write_ply
 from mvp_nerfstudio.splat.formats.rounding import Sight
 
-SUFFIXES = (".ply", ".spz", ".sog")
+SUFFIXES = (".ply", ".spz", ".sog", ".html")
 # The most that a format's rounding may move the usual Gaussian, in pixels of the nearest camera.
 MAX_SHIFT = 0.25
 # Past this many times the cameras' spread, nothing shows parallax.
@@ -36,10 +36,27 @@ def _drawn_in(splat: Splat, centres: torch.Tensor) -> Splat:
 
 
 @torch.no_grad()
-def write_splat(splat: Splat, path: Path, change: Similarity, cameras: Sequence[Cameras], near: float) -> None:
-    """In the frame that `change` leads to. `cameras`, in the splat's own frame, tell what rounding would show."""
+def write_splat(
+    splat: Splat,
+    path: Path,
+    change: Similarity,
+    cameras: Sequence[Cameras],
+    near: float,
+    *,
+    may_blur: bool = False,
+    spz_axes: spz.Axes = "spec",
+    opening: page.Opening | None = None,
+) -> None:
+    """In the frame that `change` leads to. `cameras`, in the splat's own frame, tell what rounding would show.
+
+    A frame that the format holds only coarsely is refused unless it `may_blur`.
+    With an `opening`, it is a page that holds an .spz file.
+    """
     check_format(path)
-    kind, centres = path.suffix.lower(), torch.stack([camera.centres for camera in cameras]).to(splat.means)
+    kind, centres = (
+        ".spz" if opening else path.suffix.lower(),
+        torch.stack([camera.centres for camera in cameras]).to(splat.means),
+    )
     splat = splat if kind == ".ply" else _drawn_in(splat, centres)
     some = splat.means[:: max(1, len(splat) // 1000)]
     pixel = change.scale * float(torch.cdist(some, centres).amin(1).median() / cameras[0].intrinsics[0])
@@ -47,12 +64,16 @@ def write_splat(splat: Splat, path: Path, change: Similarity, cameras: Sequence[
     step = {".ply": lambda means, _: means.abs() * 2**-23, ".spz": spz.position_steps, ".sog": sog.position_steps}[kind]
     coarse = 0.5 * step(exact, moved).amax(1).median() > MAX_SHIFT * pixel
     if coarse or (kind == ".spz" and not spz.holds_sizes(moved)):
-        if change.scale != 1 or change.translation.any():
+        if not may_blur:
             raise MVPError(f"A {kind} file cannot hold the splat at this origin or in this unit. Export it upright.")
         console.print(f"The scene is large for its detail, so a {kind} file blurs it a little. A .ply file would not.")
     if kind == ".ply":
         write_ply(moved, path)
         return
-    content = (spz if kind == ".spz" else sog).encode(moved.to("cpu"), Sight.of(splat, cameras, near, change))
+    moved, sight = moved.to("cpu"), Sight.of(splat, cameras, near, change)
+    if opening:
+        content = page.encode(spz.encode(moved, sight), opening)
+    else:
+        content = spz.encode(moved, sight, spz_axes) if kind == ".spz" else sog.encode(moved, sight)
     with replacing(path) as file:
         file.write(content)

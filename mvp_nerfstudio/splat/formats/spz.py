@@ -3,6 +3,7 @@
 import gzip
 import math
 import struct
+from typing import Literal
 
 import torch
 from jaxtyping import Float
@@ -11,6 +12,9 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.splat.formats.rounding import Sight, smallest_three, to_bytes
+
+# Those of the specification, or those of a .ply file, which some programs expect of every format.
+Axes = Literal["spec", "ply"]
 
 HALF_TURN = Similarity(torch.diag(torch.tensor([1.0, -1, -1])).double(), torch.zeros(3).double(), 1.0)
 MIN_LOG_SCALE, MAX_LOG_SCALE = -10, -10 + 255 / 16
@@ -35,11 +39,12 @@ def _little_endian(numbers: Tensor, size: int) -> Tensor:
     return (numbers[..., None] >> 8 * torch.arange(size) & 255).byte()
 
 
-def encode(splat: Splat, sight: Sight) -> bytes:
+def encode(splat: Splat, sight: Sight, axes: Axes = "spec") -> bytes:
     rest = (splat.color_rest * (128 / HARMONICS_STEP)).round() * (HARMONICS_STEP / 128)
     rest = rest.clamp(-1 + HARMONICS_STEP / 128, 1 - HARMONICS_STEP / 128)
     dc = sight.corrected_dc(splat, rest)
-    splat = Splat(splat.means, splat.quats, splat.log_scales, splat.opacity_logits, dc, rest).moved(HALF_TURN)
+    splat = Splat(splat.means, splat.quats, splat.log_scales, splat.opacity_logits, dc, rest)
+    splat = splat.moved(HALF_TURN) if axes == "spec" else splat
     bits, (largest, others) = _fractional_bits(splat), smallest_three(splat.quats.roll(-1, 1))
     fields = (511 * others.abs()).round().long() | (others < 0).long() << 9
     sections = (

@@ -1,0 +1,49 @@
+"""Reading a splat file, through GaussForge."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mvp_nerfstudio.geometry.gaussians import Splat
+from mvp_nerfstudio.report import MVPError, one_line
+from mvp_nerfstudio.splat.formats.spz import HALF_TURN, Axes
+
+READABLE = (".ply", ".spz", ".sog", ".splat", ".ksplat")
+MAX_BYTES = 4 * 10**9
+# A compressed format stores a full opacity as 1, whose logit is infinite.
+MAX_LOGIT = 20.0
+
+
+def ply_header(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2**14).partition(b"end_header")[0] if path.suffix.lower() == ".ply" else b""
+
+
+def read_splat(path: Path, spz_axes: Axes = "spec") -> Splat:
+    """The Gaussians that can be drawn, in the axes of a .ply file."""
+    from gaussforge import GaussForge
+
+    if (suffix := path.suffix.lower()) not in READABLE:
+        raise MVPError(f"{path} is not a splat file, which ends in one of {', '.join(READABLE)}.")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise MVPError(f"{path} is larger than {MAX_BYTES // 10**9} GB, which is the most that can be read.")
+        kind = "compressed.ply" if b"\nelement chunk " in ply_header(path) else suffix[1:]
+        found = GaussForge().read(path.read_bytes(), kind)
+    except OSError as error:
+        raise MVPError(f"{path} could not be read ({one_line(error)}).") from error
+    if "error" in found:
+        raise MVPError(f"{path} is damaged, or holds something other than Gaussians ({found['error']}).")
+    count = found["data"]["numPoints"]
+    means, quats, log_scales, logits, dc, rest = (
+        torch.from_numpy(np.frombuffer(found["data"][name], np.float32).copy())
+        for name in ("positions", "rotations", "scales", "alphas", "colors", "sh")
+    )
+    rest = rest.view(count, len(rest) // max(1, 3 * count), 3)
+    logits = logits.clamp(-MAX_LOGIT, MAX_LOGIT)
+    splat = Splat(means.view(-1, 3), quats.view(-1, 4), log_scales.view(-1, 3), logits, dc.view(-1, 3), rest)
+    splat = splat.with_sh_degree(min(splat.sh_degree, 3)).drawable()
+    if not len(splat):
+        raise MVPError(f"{path} holds no Gaussians that can be drawn.")
+    return splat.moved(HALF_TURN.inverse()) if suffix == ".spz" and spz_axes == "spec" else splat
