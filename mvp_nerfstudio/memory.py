@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from mvp_nerfstudio.network.config import NetworkConfig
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.settings import Settings
@@ -11,6 +12,8 @@ from mvp_nerfstudio.splat.compaction import survivor_count
 
 # Bytes, from measured peaks and on the low side: a job that might fit is let through.
 RAW_PER_PIXEL, ONE_VIEW_PER_PIXEL, PER_SURVIVOR = 124, 700, 300
+# For each parameter: its float32, and the forms that the fast back ends derive from it.
+PER_PARAMETER = 8
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -29,6 +32,14 @@ def available(device: torch.device) -> int:
         if (CGROUP / name).is_file() and (limit := (CGROUP / name).read_text().strip()).isdigit():
             free = min(free, int(limit) - psutil.Process().memory_info().rss)
     return free
+
+
+def check_room_for_weights(config: NetworkConfig, device: torch.device) -> None:
+    """Before they are fetched. A system that runs out while they load kills the process, which nothing can catch."""
+    with torch.device("meta"):
+        wanted = PER_PARAMETER * sum(parameter.numel() for parameter in MVPNetwork(config).parameters())
+    if wanted > (free := min(available(device), available(torch.device("cpu")))):
+        raise MVPError(f"They need {wanted / 2**30:.1f} GiB of memory, and {max(free, 0) / 2**30:.1f} GiB is free.")
 
 
 def needed(network: MVPNetwork, settings: Settings, views: int, pixels: int, *, raw: bool = False) -> int:

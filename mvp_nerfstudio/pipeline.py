@@ -1,31 +1,39 @@
 """The job, which the plugin, `reconstruct` and the benchmarks all run: choose views, predict, compact, refine."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from mvp_nerfstudio.capture.frames import Capture
-from mvp_nerfstudio.capture.selection import Viewpoints
+from mvp_nerfstudio.capture.selection import Viewpoints, cover
+from mvp_nerfstudio.evaluation.judges import MOST_JUDGES, Judges
 from mvp_nerfstudio.evaluation.spot_check import SpotCheck
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.memory import check_memory
+from mvp_nerfstudio.network.feeding import fed_size, fed_views, in_whole_groups
 from mvp_nerfstudio.network.head import BACKGROUND
 from mvp_nerfstudio.network.prediction import Prediction
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import near_plane
 from mvp_nerfstudio.report import MVPError, console, progress, quiet
-from mvp_nerfstudio.settings import Quality, Settings, default_settings
+from mvp_nerfstudio.settings import LIMITS, Quality, Settings, default_settings
 from mvp_nerfstudio.splat import compaction
 from mvp_nerfstudio.splat.backdrop import add_backdrop
 from mvp_nerfstudio.splat.compaction import Survivors
 from mvp_nerfstudio.splat.refinement import Refinement
 from mvp_nerfstudio.splat.schedule import growth_steps
 from mvp_nerfstudio.stereo.survey import Survey
+from mvp_nerfstudio.weight_sources import Origin
+
+T = TypeVar("T")
+Background = Float[Tensor, "3"] | float
 
 MAX_COMPACTION_COST_DB = 3.0
 BUDGET_FACTORS = (1, 2, 4)
@@ -34,10 +42,27 @@ BACKDROP_GAUSSIANS, BACKDROP_FRAMES, BACKDROP_RESOLUTION = 4000, 48, 96
 START_SHARE = 0.5
 # The near plane is no farther than this share of the depth of the closest frames.
 NEAR_SHARE = 0.03
+# When memory runs out, windows shrink no further than this. Then the views become fewer.
+LEAST_WINDOW = 16
+
+
+class _NetworkOutOfMemory(torch.OutOfMemoryError):
+    """In the network's stages, where a smaller budget would not help."""
 
 
 class Job:
-    """One capture's way to a splat, from the frames `inputs`. `psnr` tells what each phase has done."""
+    """One capture's way to a splat, from the frames `inputs`. `psnr` tells what each phase has done.
+
+    Running out of a GPU's memory changes `inputs` and `settings`, so they are final only after the prediction.
+    """
+
+    # These are set by `plan`.
+    origin: Origin | None
+    device: torch.device
+    """The network's."""
+    group_size: int
+    input_size: tuple[int, int]
+    """The height and width that the network is fed."""
 
     def __init__(
         self,
@@ -47,12 +72,20 @@ class Job:
         near: float | None = None,
         survey: Survey | None = None,
     ) -> None:
-        self.capture, self.inputs, self.settings = capture, list(inputs), settings
-        self.near, self.survey = near or near_plane(capture.poses[self.inputs]), survey or Survey.of(capture)
-        self.check = SpotCheck(capture, inputs, settings.input_resolution, self.near)
+        self.capture, self.settings, self.survey = capture, settings, survey or Survey.of(capture)
+        self.near = near or near_plane(capture.poses[list(inputs)])
         self.psnr: dict[str, float] = {}
+        # Whether a prediction that is no better than a flat colour is an error.
+        self.refuses_flat = False
         self._network: MVPNetwork | None = None
-        self._windows = [self.inputs]
+        self._withheld: Sequence[int] = ()
+        self._raw = False
+        self._kept: Splat | None = None
+        self._take([list(inputs)])
+
+    def _take(self, windows: list[list[int]]) -> None:
+        self._windows, self.inputs = windows, [frame for window in windows for frame in window]
+        self.check = SpotCheck(self.capture, self.inputs, self.settings.input_resolution, self.near)
 
     @staticmethod
     def plan(
@@ -62,45 +95,94 @@ class Job:
         *,
         raw: bool = False,
         match_exposure: bool = True,
+        survey: Survey | None = None,
+        withheld: Sequence[int] = (),
         **choices: int | None,
     ) -> "Job":
         """With the defaults for this capture and network, and the user's `choices` among the `Settings`.
 
-        The job holds the network only until it has predicted, so that its memory can serve what follows.
+        Only refinement sees the `withheld` frames. The job lets go of the network before that, to free its memory.
         """
         at_once = len(capture) if raw else network.predictor.views_at_once or len(capture)
 
         def checked_settings(viewpoints: Viewpoints) -> Settings:
-            settings = default_settings(capture, viewpoints, network.predictor, quality).overridden(**choices)
-            first = capture.cameras[0].within(settings.input_resolution)
-            check_memory(
-                network, settings, min(settings.num_views, len(capture), at_once), first.height * first.width, raw=raw
-            )
-            return replace(settings, match_exposure=match_exposure)
+            settings = default_settings(capture, viewpoints, network.predictor, quality)
+            views = in_whole_groups(network.config, min(settings.num_views, len(capture) - len(withheld)))
+            settings = replace(settings, num_views=views, match_exposure=match_exposure).overridden(**choices)
+            height, width = fed_size(capture, [0], network.config, settings.input_resolution)
+            check_memory(network, settings, min(settings.num_views, len(capture), at_once), height * width, raw=raw)
+            return settings
 
-        # What cannot fit is refused before the survey reads the photos.
-        checked_settings(Viewpoints(capture.poses))
-        survey = Survey.of(capture)
+        if survey is None:
+            # What cannot fit is refused before the survey reads the photos.
+            checked_settings(Viewpoints(capture.poses))
+            survey = Survey.of(capture)
         viewpoints, settings = survey.viewpoints, checked_settings(survey.viewpoints)
-        windows = viewpoints.windows(viewpoints.cover(settings.num_views), at_once)
-        windows = [viewpoints.in_groups(window, network.config.group_size) for window in windows]
+        chosen = _cover(capture, viewpoints, settings.num_views, withheld)
+        windows = _in_windows(viewpoints, chosen, at_once, network.config.group_size)
         inputs = [frame for window in windows for frame in window]
         near = near_plane(capture.poses[inputs])
         near = near if raw else min(near, NEAR_SHARE * float(viewpoints.depths.quantile(0.05)))
         job = Job(capture, inputs, settings, near, survey)
-        job._network, job._windows = network, windows
+        job._network, job._windows, job._withheld, job._raw = network, windows, withheld, raw
+        job.origin, job.device, job.group_size = network.origin, network.device, network.config.group_size
+        job.input_size = fed_size(capture, inputs, network.config, settings.input_resolution)
         return job
 
+    def _encode(self, frames: list[int]) -> tuple[Prediction, ViewSet]:
+        assert self._network is not None, "only a planned job predicts, and only once"
+        try:
+            views = fed_views(self.capture, frames, self._network.predictor, self.settings.input_resolution)
+            return self._network.encode(views), views
+        except torch.OutOfMemoryError as error:
+            raise _NetworkOutOfMemory(*error.args) from error
+
     @torch.no_grad()
-    def predict(self, window: int = 0) -> tuple[Prediction, ViewSet]:
-        """The network's output for a window of the inputs, and its input. Most jobs have one window."""
-        network, frames = self._network, self._windows[window]
-        assert network is not None, "only a planned job predicts, and only once"
-        if window == len(self._windows) - 1:
-            self._network = None
-        may_turn = network.predictor.takes_turned_photos
-        views = self.capture.view_set(frames, self.settings.input_resolution, may_turn=may_turn)
-        return network.encode(views), views
+    def predict(self) -> tuple[Prediction, ViewSet]:
+        """The network's output for all the inputs at once, and its input."""
+        return self._within_memory(lambda: self._encode(self.inputs))
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        """Do the network's work, again and smaller each time that a GPU's memory runs out."""
+        has_fewer_views = False
+        while True:
+            try:
+                result, self._network = work(), None
+                return result
+            except _NetworkOutOfMemory:
+                if not self._take_fewer_views():
+                    raise
+            except torch.OutOfMemoryError:
+                remedies = [self._take_fewer_views, self._halve_budget]
+                if not any(remedy() for remedy in (reversed(remedies) if has_fewer_views else remedies)):
+                    raise
+            has_fewer_views = True
+            # Only here, past the handlers, does no traceback hold the failed attempt's tensors.
+            gc.collect()
+
+    def _take_fewer_views(self) -> bool:
+        """Half as many at once. A network that takes windows goes on seeing all its views for as long as it can."""
+        assert self._network is not None
+        before, chosen = max(map(len, self._windows)), self.inputs
+        if (at_once := in_whole_groups(self._network.config, before // 2)) < LIMITS["num_views"][0]:
+            return False
+        if self._network.predictor.views_at_once and at_once >= LEAST_WINDOW and not self._raw:
+            console.print(f"The GPU ran out of memory: trying again with {at_once} views at a time, not {before}.")
+        else:
+            chosen = _cover(self.capture, self.survey.viewpoints, at_once * len(self._windows), self._withheld)
+            console.print(f"The GPU ran out of memory: trying again with {len(chosen)} views, not {len(self.inputs)}.")
+        self.settings = replace(self.settings, num_views=len(chosen), budget_may_grow=False)
+        self._take(_in_windows(self.survey.viewpoints, chosen, at_once, self.group_size))
+        return True
+
+    def _halve_budget(self) -> bool:
+        before = self.settings.max_gaussians
+        if (budget := before // 2) < LIMITS["max_gaussians"][0]:
+            return False
+        console.print(f"The GPU ran out of memory: trying again with a budget of {budget:,} Gaussians, not {before:,}.")
+        self.settings = replace(self.settings, max_gaussians=budget, budget_may_grow=False)
+        self._take(self._windows)
+        return True
 
     def _unmasked(self, frames: list[int], stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
         """The stream on the capture's device, with the Gaussians of masked and empty pixels transparent."""
@@ -118,7 +200,7 @@ class Job:
                 "The network predicted nothing visible. Check the weights, the masks and that the poses fit the photos."
             )
         if self.capture.background is None:
-            chosen = self.survey.viewpoints.cover(BACKDROP_FRAMES)
+            chosen = _cover(self.capture, self.survey.viewpoints, BACKDROP_FRAMES, self._withheld)
             self.capture.read_ahead(chosen)
             frames = [self.capture.frame(index, BACKDROP_RESOLUTION) for index in chosen]
             splat = add_backdrop(splat, frames, budget, self.near)
@@ -129,54 +211,87 @@ class Job:
         grows = growth_steps(self.settings.steps, self.survey.viewpoints.worth)
         return int(self.settings.max_gaussians * (START_SHARE if len(grows) >= 2 else 1))
 
-    def _cull(self, frames: list[int], stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivors:
+    def _cull(
+        self, frames: list[int], stream: Iterable[Gaussians], cameras: Cameras, budget: int, watched: bool = True
+    ) -> Survivors:
         views = self._unmasked(frames, progress(stream, "Predicting Gaussians", len(cameras)))
-        return compaction.cull(self.check.watch(views), cameras.to(self.capture.device), budget)
+        return compaction.cull(self.check.watch(views) if watched else views, cameras.to(self.capture.device), budget)
 
-    @torch.no_grad()
-    def compact(
-        self, stream: Iterable[Gaussians], cameras: Cameras, background: Float[Tensor, "3"] | float = BACKGROUND
-    ) -> Splat:
-        """The prediction from all the inputs. `background` is what the network expects behind its Gaussians."""
-        first_budget = self._start_budget
-        survivors = self._cull(self.inputs, stream, cameras, first_budget)
-        self.psnr["prediction"] = self.check.raw_psnr(background)
+    def _share(self, budget: int, views: int) -> int:
+        """What so many of the inputs get of the budget."""
+        return (budget - min(BACKDROP_GAUSSIANS, budget // 4)) * views // len(self.inputs)
+
+    def _refuse_flat(self, splat: Splat, background: Background) -> None:
+        """On the network's own inputs, where a good one cannot fail for want of views, and before the backdrop."""
+        judges = Judges(
+            self.capture, [self.inputs[view] for view in cover(self.capture.poses[self.inputs], MOST_JUDGES)]
+        )
+        if not (score := judges.psnr(splat, self.near, background)) > (flat := judges.flat_psnr()):
+            name = self.origin.path if self.origin else "the network"
+            raise MVPError(
+                f"The prediction of {name} is no better than a flat colour ({score:.1f} dB against {flat:.1f} dB on "
+                "its own inputs). Those weights are untrained or damaged, or the poses do not fit the photos."
+            )
+
+    def _compacted(self, culled: Callable[[int], Iterable[tuple[Survivors, Background]]]) -> Splat:
+        """`culled` gives each window's survivors for a budget. One that costs too much is reported, and may grow."""
         for factor in BUDGET_FACTORS:
-            budget = factor * first_budget
-            console.print(f"Compacting to at most {budget:,} Gaussians")
-            splat = self.backed(compaction.merge(survivors, _before_backdrop(budget), self.near), budget)
+            budget, parts, survived = factor * self._start_budget, list[Splat](), 0
+            for survivors, background in culled(budget):  # noqa: B007
+                if not parts:
+                    console.print(f"Compacting to at most {budget:,} Gaussians")
+                parts.append(compaction.merge(survivors, self._share(budget, len(survivors.cameras)), self.near))
+                survived += len(survivors.clusters)
+                del survivors
+            splat = Splat.cat(parts)
+            if factor == 1:
+                self.psnr["prediction"] = self.check.raw_psnr(background)
+                if self.refuses_flat:
+                    self._refuse_flat(splat, background)
+            splat = self.backed(splat, budget)
             self.psnr["compaction"] = self.check.psnr(splat)
             cost = self.psnr["prediction"] - self.psnr["compaction"]
             if cost <= MAX_COMPACTION_COST_DB:
                 break
-            may_grow = self.settings.budget_may_grow and factor != BUDGET_FACTORS[-1]
-            grows = may_grow and len(survivors.clusters) > budget
+            grows = self.settings.budget_may_grow and factor != BUDGET_FACTORS[-1] and survived > budget
             console.print(f"That costs {cost:.1f} dB against the raw prediction{': raising the budget' * grows}.")
             if not grows:
                 break
         return splat
 
     @torch.no_grad()
-    def _compact_by_windows(self) -> Splat:
-        """Each window is predicted and compacted before the next, so memory does not grow with their number."""
-        budget, parts = self._start_budget, []
-        for window, frames in progress(enumerate(self._windows), "Predicting window by window", len(self._windows)):
-            share = _before_backdrop(budget) * len(frames) // len(self.inputs)
-            with quiet():
-                prediction = self.predict(window)[0]
-                survivors = self._cull(frames, prediction.drained(), prediction.cameras, share)
-            parts.append(compaction.merge(survivors, share, self.near))
-            del survivors
-        splat = self.backed(Splat.cat(parts), budget)
-        self.psnr |= {"prediction": self.check.raw_psnr(prediction.background), "compaction": self.check.psnr(splat)}
-        return splat
+    def compact(self, stream: Iterable[Gaussians], cameras: Cameras, background: Background = BACKGROUND) -> Splat:
+        """The prediction from all the inputs. `background` is what the network expects behind its Gaussians."""
+        survivors = self._cull(self.inputs, stream, cameras, self._start_budget)
+        return self._compacted(lambda _: [(survivors, background)])
 
+    def _culled_windows(self, budget: int) -> Iterator[tuple[Survivors, Background]]:
+        """Each is merged before the next is predicted, so memory does not grow with their number."""
+
+        @quiet()
+        def culled(frames: list[int]) -> tuple[Survivors, Background]:
+            prediction, share = self._encode(frames)[0], self._share(budget, len(frames))
+            watched = budget == self._start_budget
+            return self._cull(frames, prediction.drained(), prediction.cameras, share, watched), prediction.background
+
+        return map(culled, progress(self._windows, "Predicting window by window", len(self._windows)))
+
+    def _predict_and_compact(self) -> Splat:
+        if len(self._windows) > 1:
+            return self._compacted(self._culled_windows)
+        prediction = self._encode(self.inputs)[0]
+        return self.compact(prediction.drained(), prediction.cameras, prediction.background)
+
+    @torch.no_grad()
     def feed_forward(self) -> Splat:
         """Predict and compact."""
-        if len(self._windows) > 1:
-            return self._compact_by_windows().drawable()
-        prediction = self.predict()[0]
-        return self.compact(prediction.drained(), prediction.cameras, prediction.background).drawable()
+        kept, self._kept = self._kept, None
+        return self._within_memory(self._predict_and_compact).drawable() if kept is None else kept
+
+    def keep_feed_forward(self) -> Splat:
+        """`feed_forward`, whose next call gives this splat again."""
+        self._kept = self.feed_forward()
+        return self._kept
 
     def refinement(self, splat: Splat, seed: int = 0) -> Refinement:
         """Iterating over it takes the steps."""
@@ -199,5 +314,10 @@ class Job:
         return splat
 
 
-def _before_backdrop(budget: int) -> int:
-    return budget - min(BACKDROP_GAUSSIANS, budget // 4)
+def _cover(capture: Capture, viewpoints: Viewpoints, count: int, withheld: Sequence[int]) -> list[int]:
+    frames = sorted(set(range(len(capture))) - set(withheld))
+    return [frames[place] for place in Viewpoints(capture.poses[frames], viewpoints.depths[frames]).cover(count)]
+
+
+def _in_windows(viewpoints: Viewpoints, frames: list[int], at_once: int, group_size: int) -> list[list[int]]:
+    return [viewpoints.in_groups(window, group_size) for window in viewpoints.windows(frames, at_once)]

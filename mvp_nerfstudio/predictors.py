@@ -14,6 +14,7 @@ from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
 from mvp_nerfstudio.network.ops import Ops, Precision, choose
 from mvp_nerfstudio.network.paper import PaperPredictor
 from mvp_nerfstudio.network.prediction import Prediction, Predictor
+from mvp_nerfstudio.report import MVPError, console
 from mvp_nerfstudio.stereo.predictor import StereoPredictor
 from mvp_nerfstudio.weight_sources import Origin, locate
 
@@ -27,7 +28,6 @@ class MVPNetwork(nn.Module):
 
     def __init__(self, config: NetworkConfig = PRESETS["paper"]) -> None:
         super().__init__()
-        self.config = config
         self.origin: Origin | None = None
         # Whether inference takes our kernels or plain torch. None is the kernels, except for a GPU's first scene.
         self.fast_kernels: bool | None = None
@@ -48,7 +48,19 @@ class MVPNetwork(nn.Module):
 
     @classmethod
     def from_pretrained(cls, source: str | Path = "auto", *, device: torch.device | str | None = None) -> "MVPNetwork":
-        """Load "auto", "released", "packaged" or a file, onto the GPU if there is one."""
+        """Load "released", "packaged" or a file, onto the GPU if there is one.
+
+        With no capture to try them on, "auto" is the released weights if they load, and else the packaged ones.
+        """
+        if source == "auto":
+            try:
+                network = cls.from_pretrained("released", device=device)
+            except (MVPError, MemoryError, torch.OutOfMemoryError) as error:
+                cause = error if isinstance(error, MVPError) else "The released ones do not fit in memory."
+                console.print(f"Using the packaged weights, which are not the paper's model. {cause}")
+                return cls.from_pretrained("packaged", device=device)
+            console.print("Using the authors' released weights.")
+            return network
         origin = locate(source)
         network = cls.of(*weights.read(origin.path), origin.path)
         network.origin = origin
@@ -57,6 +69,15 @@ class MVPNetwork(nn.Module):
     def save(self, path: str | Path) -> None:
         """Write a self-describing safetensors file that `from_pretrained` takes."""
         weights.write(Path(path), self.config, self.state_dict())
+
+    @property
+    def config(self) -> NetworkConfig:
+        """Training replaces it, to record the sizes that the weights have seen."""
+        return self.predictor.pyramid.config
+
+    @config.setter
+    def config(self, config: NetworkConfig) -> None:
+        self.predictor.pyramid.config = config
 
     @property
     def device(self) -> torch.device:

@@ -9,6 +9,7 @@ import torch
 from mvp_nerfstudio.capture.frames import Capture
 from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.geometry.harmonics import MAX_DEGREE
+from mvp_nerfstudio.network.feeding import default_views
 from mvp_nerfstudio.network.prediction import Predictor
 from mvp_nerfstudio.report import MVPError
 
@@ -119,24 +120,6 @@ LEVELS |= {
     ("cuda", "default"): replace(LEVELS["cpu", "best"], passes=18, least_steps=2400, sh_degree=2),
     ("cuda", "best"): replace(LEVELS["cpu", "best"], gaussians_per_extent=8000, least_gaussians=400_000),
 }
-# The paper's network attends to all its views at once, so their number does not follow the capture.
-PAPER_VIEWS = {"cpu": 16, "cuda": 64}
-
-
-def _views(
-    device: torch.device, predictor: Predictor, level: Level, viewpoints: Viewpoints, aspect: float
-) -> tuple[int, int]:
-    """Their number and long side."""
-    if predictor.kind == "paper":
-        # Without a hint to lean on, a network knows only the sizes that it was trained at.
-        trained = predictor.pyramid.config
-        return min(PAPER_VIEWS[device.type], trained.trained_views), trained.trained_side
-    views, (shortest, longest) = (
-        max(min(level.least_views, viewpoints.distinct), viewpoints.needed(level.view_gap)),
-        level.input_sides,
-    )
-    side = math.sqrt(aspect * level.input_pixels / views)
-    return views, min(max(32 * round(side / 32), shortest), longest)
 
 
 def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predictor, quality: Quality) -> Settings:
@@ -151,7 +134,7 @@ def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predic
         level.gaussians_per_extent * viewpoints.extent * max(sharpness, math.sqrt(sharpness)),
         LIMITS["max_gaussians"][0],
     )
-    views, side = _views(capture.device, predictor, level, viewpoints, aspect)
+    views, side = default_views(capture.device, predictor, quality, level, viewpoints, aspect)
     return Settings(
         num_views=views,
         input_resolution=side,

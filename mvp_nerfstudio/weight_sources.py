@@ -1,4 +1,4 @@
-"""Which file "auto", "released", "packaged" or a path stands for."""
+"""Which file "released", "packaged" or a path stands for."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mvp_nerfstudio.hub import from_hub
-from mvp_nerfstudio.report import MVPError, console
+from mvp_nerfstudio.report import MVPError
 
 REPOSITORY, FILENAME = "Gynjn/MVP", "mvp.pt"
 PACKAGED = Path(__file__).parent / "stereo" / "packaged.safetensors"
@@ -29,17 +29,11 @@ class Origin:
 
 
 def locate(source: str | Path) -> Origin:
-    """Only "auto" ever falls back."""
-    if source in ("auto", "released"):
+    if source == "released":
         try:
-            origin = Origin("released", from_hub(REPOSITORY, FILENAME))
+            return Origin("released", from_hub(REPOSITORY, FILENAME))
         except MVPError as error:
-            if source == "released":
-                raise MVPError(f"{error}. Give the path of a copy, or use the packaged weights.") from error
-            console.print(f"Using the packaged weights, which are not the paper's model, because {error}.")
-            return Origin("packaged", PACKAGED)
-        console.print(f"Using the authors' released weights: {origin.path}")
-        return origin
+            raise MVPError(f"{error}. If you have a copy, give its path as the weights.") from error
     if source == "packaged":
         return Origin("packaged", PACKAGED)
     path = Path(source).expanduser().absolute()

@@ -1,24 +1,30 @@
 import math
+from dataclasses import replace
+from functools import partial
 from random import Random
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from mvp_nerfstudio import MVPNetwork, memory, reconstruct
+from mvp_nerfstudio import MVPNetwork, memory, pipeline, reconstruct
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.files import replacing
+from mvp_nerfstudio.network.paper import PaperPredictor
+from mvp_nerfstudio.network.stages import Stage
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.settings import default_settings
+from mvp_nerfstudio.splat import compaction
 from mvp_nerfstudio.stereo.pose_check import judge_poses
 from mvp_nerfstudio.stereo.predictor import StereoPredictor
 from mvp_nerfstudio.stereo.survey import Survey
 from mvp_nerfstudio.training.procedural import Scene, orbit
 from mvp_nerfstudio.training.procedural.walks import looking, street_walk
+from tests import wall
 from tests.helpers import random_similarity, read_ply
 
 CAMERAS = orbit(15, 150, 100, degrees=120)
@@ -121,6 +127,79 @@ def test_too_little_memory_is_found_before_any_photo_is_read(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda device: 4 * 2**30)
     with pytest.raises(MVPError, match=r"15 views .* 4\.0 GiB is free\. Lower num_views"):
         Job.plan(capture, network, input_resolution=3000)
+
+
+def failing(function, when):
+    """It runs out of a GPU's memory `when` its arguments say so."""
+
+    def limited(*arguments):
+        if when(*arguments):
+            raise torch.OutOfMemoryError
+        return function(*arguments)
+
+    return limited
+
+
+@pytest.fixture(scope="module")
+def plan():
+    capture = wall.capture()
+    return partial(Job.plan, capture, survey=Survey.of(capture), max_gaussians=8000)
+
+
+def limit_stage_3(monkeypatch, views):
+    limited = failing(Stage.forward, lambda stage, x, *_: stage.level == 2 and len(x) > views)
+    monkeypatch.setattr(Stage, "forward", limited)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_stage_3_out_of_memory_is_tried_again_with_fewer_views(plan, monkeypatch, capsys, raw):
+    limit_stage_3(monkeypatch, 4)
+    job = plan(wall.network(), raw=raw)
+    result = job.predict()[0] if raw else job.feed_forward()
+    assert (len(job.inputs), job.settings.num_views, job.settings.max_gaussians) == (3, 3, 8000) and len(result)
+    output = capsys.readouterr().out
+    assert "trying again with 6 views, not 12" in output and "with 3 views, not 6" in output
+
+
+def test_the_packaged_network_takes_smaller_windows_before_it_takes_fewer_views(plan, monkeypatch, capsys):
+    limit_stage_3(monkeypatch, 7)
+    monkeypatch.setattr(pipeline, "LEAST_WINDOW", 4)
+    job = plan(MVPNetwork.from_pretrained("packaged", device="cpu"))
+    assert len(job.feed_forward()) and len(job.inputs) == 15 and "7 views at a time, not 15" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("phase", ["cull", "merge"])
+def test_compaction_out_of_memory_is_tried_again_with_fewer_views_then_a_smaller_budget(
+    plan, monkeypatch, capsys, phase
+):
+    job = plan(wall.network())
+    monkeypatch.setattr(
+        compaction, phase, failing(getattr(compaction, phase), lambda *_: job.settings.max_gaussians > 2000)
+    )
+    splat, output = job.feed_forward(), capsys.readouterr().out
+    assert (
+        output.index("6 views, not 12")
+        < output.index("4,000 Gaussians, not 8,000")
+        < output.index("2,000 Gaussians, not")
+    )
+    assert len(job.inputs) == 6 and 0 < len(splat) <= 2000 and job.psnr["compaction"] > 15
+
+
+def test_memory_that_nothing_fits_in_ends_the_job(plan, monkeypatch):
+    monkeypatch.setattr(compaction, "cull", failing(None, lambda *_: True))
+    with pytest.raises(torch.OutOfMemoryError):
+        plan(wall.network()).feed_forward()
+
+
+@pytest.mark.parametrize("may_grow", [True, False])
+def test_a_costly_budget_is_reported_and_raised_in_windows_too(plan, monkeypatch, capsys, may_grow):
+    monkeypatch.setattr(PaperPredictor, "views_at_once", 6)
+    monkeypatch.setattr(pipeline, "MAX_COMPACTION_COST_DB", -100)
+    job = plan(wall.network(), max_gaussians=1000)
+    job.settings = replace(job.settings, budget_may_grow=may_grow)
+    splat, output = job.feed_forward(), capsys.readouterr().out
+    assert "window by window" in output and "dB against the raw prediction" in output
+    assert (len(splat) > 1000) == ("raising the budget" in output) == may_grow
 
 
 def street(frames, height=54, width=96):

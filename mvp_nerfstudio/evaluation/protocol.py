@@ -7,23 +7,22 @@ from pathlib import Path
 from statistics import fmean
 from time import perf_counter
 
-import cv2
 import torch
 from rich.table import Table
 from skimage.metrics import structural_similarity
 
 from mvp_nerfstudio.capture.finding import find_scenes
 from mvp_nerfstudio.capture.frames import Capture
-from mvp_nerfstudio.capture.layouts import read_listing
+from mvp_nerfstudio.capture.layouts import capture_name, read_listing
 from mvp_nerfstudio.capture.layouts.listing import Listing, read_frames
-from mvp_nerfstudio.capture.photos import is_cut_out
 from mvp_nerfstudio.capture.reading import Reader
 from mvp_nerfstudio.capture.selection import cover
 from mvp_nerfstudio.evaluation.lpips import lpips
 from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.files import write_json
-from mvp_nerfstudio.geometry.cameras import canonical_frame, stack
-from mvp_nerfstudio.geometry.views import ViewSet
+from mvp_nerfstudio.geometry.cameras import canonical_frame
+from mvp_nerfstudio.network.config import RELEASED_SIZE
+from mvp_nerfstudio.network.feeding import stretched
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import drawing_device, near_plane, render
 from mvp_nerfstudio.report import MVPError, console, one_line, quiet
@@ -38,19 +37,8 @@ def _every_frame(listing: Listing) -> Capture:
     frames = read_frames(listing)
     to_canonical = canonical_frame(torch.stack([frame.camera.camera_to_world for frame in frames]))
     placed = [replace(frame, camera=frame.camera.moved(to_canonical)) for frame in frames]
-    reader = Reader(turned=follows_exif(frames), cut_out=is_cut_out(frames[0].path))
+    reader = Reader.of(frames, turned=follows_exif(frames))
     return reader.capture(placed, LIMITS["resolution"][1], torch.device("cpu"))
-
-
-def _stretched(capture: Capture, frames: Sequence[int], size: tuple[int, int]) -> ViewSet:
-    """Resized as the authors do it: bilinear without antialiasing, and to `size` whatever the photos' shape."""
-    first, cameras, photos = capture.cameras[0], [], []
-    height, width = sorted(size, reverse=first.height > first.width)
-    for frame in frames:
-        camera, photo = capture.frame(frame, capture.long_side)
-        cameras.append(camera.resized(height, width))
-        photos.append(torch.from_numpy(cv2.resize(photo.pixels.permute(1, 2, 0).numpy(), (width, height))))
-    return ViewSet(torch.stack(photos).permute(0, 3, 1, 2), stack(cameras))
 
 
 def _read_inputs(path: Path) -> dict[str, dict[str, list[int]]]:
@@ -68,7 +56,8 @@ def choose_inputs(capture: Capture, views: int) -> list[int]:
 
 @torch.no_grad()
 def _scores(network: MVPNetwork, capture: Capture, inputs: list[int], size: tuple[int, int]) -> dict[str, float]:
-    views = _stretched(capture, inputs, size).to(network.device)
+    height, width = sorted(size)
+    views = stretched(capture, inputs, network.config, height, width).to(network.device)
     with quiet():
         # A GPU's first call at any size plans and compiles.
         if network.device.type == "cuda":
@@ -83,7 +72,7 @@ def _scores(network: MVPNetwork, capture: Capture, inputs: list[int], size: tupl
     )
     gaussians, scores = gaussians.to(drawing_device(network.device)), []
     for frame in range(0, len(capture), TARGET_EVERY):
-        target = _stretched(capture, [frame], size)
+        target = stretched(capture, [frame], network.config, height, width)
         image = render(gaussians, target.cameras[0], near).over(background).clamp(0, 1)
         photo = target.images[0].to(image)
         pair = image.cpu().numpy(), photo.cpu().numpy()
@@ -97,19 +86,24 @@ def _means(rows: Sequence[dict]) -> dict[str, float]:
 
 
 def evaluate(
-    data: Path, counts: Sequence[int], weights: str, size: tuple[int, int], inputs: Path | None, output: Path | None
+    data: Path,
+    counts: Sequence[int],
+    weights: str,
+    size: tuple[int, int] | None,
+    inputs: Path | None,
+    output: Path | None,
 ) -> None:
     for views in counts:
         check_choices({"num_views": views})
-    for side in size:
+    for side in size or ():
         check_choices({"input_resolution": side})
     scenes, listed = find_scenes(data), None if inputs is None else _read_inputs(inputs)
     network, results = MVPNetwork.from_pretrained(weights), {views: dict[str, dict[str, float]]() for views in counts}
-    network.fast_kernels = True
+    network.fast_kernels, size = True, size or network.config.stretched_to or RELEASED_SIZE
     for scene in scenes:
         listing = read_listing(scene)
         capture = _every_frame(listing)
-        name = listing.meta.get("scene_name", listing.folder.name)
+        name = listing.meta.get("scene_name", capture_name(scene))
         if listed is not None and "w2c" not in listing.entries[0]:
             raise MVPError(f"{inputs} numbers the frames of an opencv_cameras.json, and {scene} has none.")
         for views in counts:

@@ -35,6 +35,8 @@ class NetworkConfig:
     """The most input views that the weights were trained on."""
     trained_side: int = 960
     """The long side, in pixels, that the weights were trained at."""
+    stretched_to: tuple[int, int] | None = None
+    """The width and height that every training photo was stretched to. None is photos whose pixels stayed square."""
     completer: bool = False
     """Whether a U-Net completes the stereo hint's depths. Otherwise they are filled in by rule."""
 
@@ -44,6 +46,8 @@ class NetworkConfig:
             raise ValueError(f"widths {self.widths} must be multiples of {HEAD_WIDTH} and of the one before")
         if min(self.group_size, self.patch_size) < 1 or min(self.registers, *self.depths) < 0 or self.fusion_width % 4:
             raise ValueError("sizes must be positive, and fusion_width a multiple of 4")
+        if self.stretched_to is not None and not self.stretched_to[0] >= self.stretched_to[1] >= 1:
+            raise ValueError(f"stretched_to {self.stretched_to} must be a long and a short side")
 
     @property
     def stride(self) -> int:
@@ -56,3 +60,6 @@ PRESETS = {
     "narrow": NetworkConfig(widths=(64, 128, 256), depths=(1, 2, 2), fusion_width=256),
     "packaged": NetworkConfig(widths=(64, 128, 256), depths=(1, 2, 2), fusion_width=64, stereo_hint=True),
 }
+# The authors' file does not describe itself.
+RELEASED_SIZE = 960, 544
+RELEASED = NetworkConfig(stretched_to=RELEASED_SIZE)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mvp_nerfstudio.files import replacing
-from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
+from mvp_nerfstudio.network.config import RELEASED, NetworkConfig
 from mvp_nerfstudio.report import MVPError
 
 FORMAT_VERSION = 1
@@ -25,15 +25,21 @@ def _read_safetensors(path: Path) -> tuple[NetworkConfig, dict[str, Tensor]]:
         metadata = file.metadata() or {}
     if int(metadata.get("mvp_format", FORMAT_VERSION)) > FORMAT_VERSION:
         raise MVPError(f"{path} is in weights format {metadata['mvp_format']}. Upgrade mvp-nerfstudio to read it.")
-    fields = json.loads(metadata.get("mvp_config", "{}"))
+    fields = json.loads(metadata["mvp_config"]) if "mvp_config" in metadata else asdict(RELEASED)
     config = NetworkConfig(**{name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()})  # type: ignore[arg-type]
     return config, safetensors.torch.load_file(path)
+
+
+def _is_safetensors(path: Path) -> bool:
+    """By content, since a hub's cache and a mirror name files as they like. Its JSON header follows a 64-bit length."""
+    with path.open("rb") as file:
+        return path.suffix == ".safetensors" or file.read(9)[8:] == b"{"
 
 
 def read(path: Path) -> tuple[NetworkConfig, Mapping[str, object]]:
     """A safetensors file of ours, or a torch file of the paper's model: the released layout or a bare state dict."""
     try:
-        if path.suffix == ".safetensors":
+        if _is_safetensors(path):
             return _read_safetensors(path)
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError as error:
@@ -43,7 +49,7 @@ def read(path: Path) -> tuple[NetworkConfig, Mapping[str, object]]:
     tensors = content.get("ema", content) if isinstance(content, Mapping) else content
     if not isinstance(tensors, Mapping):
         raise MVPError(f"{path} holds no state dict. {WAY_ON}")
-    return PRESETS["paper"], tensors
+    return RELEASED, tensors
 
 
 def checked(found: Mapping[str, object], expected: Mapping[str, Tensor], path: Path | str) -> dict[str, Tensor]:

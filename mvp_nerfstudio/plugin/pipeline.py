@@ -18,7 +18,7 @@ from mvp_nerfstudio.plugin.viewer_panel import InputsPanel
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import MVPError, exit_on_error
 from mvp_nerfstudio.settings import Quality, Settings
-from mvp_nerfstudio.stereo.pose_check import judge_poses
+from mvp_nerfstudio.weight_choice import choose
 
 FORMAT_VERSION = 1
 # A splat that scores this much under its unrefined self is not where its photos are.
@@ -64,31 +64,42 @@ class MVPPipeline(VanillaPipeline):
 
     def predict(self, steps: int | None = None) -> Job:
         """Make the feed-forward result with the configured weights."""
-        return self.show(lambda: MVPNetwork.from_pretrained(self.config.model.weights, device=self.device), steps)
+        return self.show(lambda: self.config.model.weights, steps)
 
-    def show(self, load: Callable[[], MVPNetwork], steps: int | None = 0) -> Job:
+    def show(self, load: Callable[[], MVPNetwork | str], steps: int | None = 0) -> Job:
         """Give the model a network's splat, ready for so many `steps`. The network is let go of once it is used."""
         dataset = self.datamanager.train_dataset
         if len(capture := dataset.capture) < 2:
             data = self.datamanager.config.data
             raise MVPError(f"{data} has one training photo, which shows no depth. MVP needs at least two.")
-        network = load()
         config, choices = self.config, self.config.choices() | {"steps": steps}
         raw, match_exposure = config.model.output == "raw", config.model.match_exposure
-        job = Job.plan(capture, network, config.quality, raw=raw, match_exposure=match_exposure, **choices)
+        survey, verdict = self.datamanager.surveyed
+        choice = choose(
+            capture,
+            load(),
+            self.device,
+            config.quality,
+            raw=raw,
+            match_exposure=match_exposure,
+            survey=survey,
+            **choices,
+        )
+        job = choice.job
+        self.model.predict(job)
         record: dict[str, Any] = {
-            "weights": network.origin and {"source": network.origin.source, "sha256": network.origin.sha256},
+            "weights": job.origin and {"source": job.origin.source, "sha256": job.origin.sha256},
+            "weights_reason": choice.reason,
             "quality": config.quality,
             "settings": asdict(job.settings),
             "inputs": [str(dataset.image_filenames[index]) for index in job.inputs],
             "input_frames": job.inputs,
-            "group_size": network.config.group_size,
-            "input_size": capture.commonest_size(job.inputs, job.settings.input_resolution)[::-1],
-            "poses": asdict(judge_poses(capture, job.survey.agreement)),
+            "group_size": job.group_size,
+            "input_size": job.input_size[::-1],
+            "poses": asdict(verdict),
+            "photos": self.datamanager.account(),
             "psnr": job.psnr,
         }
-        del network
-        self.model.predict(job)
         self._keep(record)
         return job
 
@@ -111,7 +122,11 @@ class MVPPipeline(VanillaPipeline):
             steps=steps, max_gaussians=self.config.model.max_gaussians
         )
         settings = replace(settings, match_exposure=self.config.model.match_exposure)
-        job = Job(self.datamanager.train_dataset.capture, self._input_frames() or [0], settings, self.model.near)
+        survey, verdict = self.datamanager.surveyed
+        job = Job(
+            self.datamanager.train_dataset.capture, self._input_frames() or [0], settings, self.model.near, survey
+        )
+        self.record |= {"poses": asdict(verdict), "photos": self.datamanager.account()}
         job.psnr, self.record["settings"] = self.record["psnr"], asdict(settings)
         before, now = job.psnr.get("compaction", 0), job.check.psnr(self.model.splat)
         if now < before - MISPLACED_DB:

@@ -1,10 +1,5 @@
 import os
-import shutil
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -12,19 +7,13 @@ import torch
 
 from mvp_nerfstudio import MVPNetwork
 from mvp_nerfstudio.evaluation.metrics import psnr
+from mvp_nerfstudio.network.config import PRESETS, RELEASED
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training.procedural import Scene, orbit
+from mvp_nerfstudio.weight_sources import locate
 from tests.helpers import golden_error
-
-LOAD = """
-import sys
-from mvp_nerfstudio import MVPNetwork
-from tests.helpers import golden_error
-network = MVPNetwork.from_pretrained(sys.argv[1], device="cpu")
-print("source:", network.origin.source)
-assert network.origin.source == "packaged" or golden_error(network, "paper", "float32") < 2e-5
-"""
+from tests.hub import serving
 
 
 @pytest.fixture(scope="module")
@@ -36,62 +25,34 @@ def released_file(paper_network, tmp_path_factory):
     path.unlink()
 
 
+def test_the_released_layout_is_downloaded_and_then_needs_no_hub(released_file, tmp_path):
+    with serving(released_file, tmp_path / "cache") as hub:
+        network = MVPNetwork.from_pretrained("auto", device="cpu")
+        assert network.config == RELEASED and golden_error(network, "paper", "float32") < 2e-5
+        hub.status, hub.asked = 500, 0
+        assert locate("released") == network.origin and not hub.asked
+
+
 @pytest.fixture
-def hub(released_file, tmp_path):
-    """A mock hub on loopback. Its `status` is an HTTP code, or None for silence."""
-    finished = threading.Event()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            if server.status is None:
-                finished.wait(120)
-                return
-            self.send_response(server.status if self.path == "/Gynjn/MVP/resolve/main/mvp.pt" else 404)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", f'"{"b" * 64}"')
-            self.send_header("Content-Length", str(released_file.stat().st_size if "mvp.pt" in self.path else 0))
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            if "mvp.pt" in self.path:
-                with released_file.open("rb") as file:
-                    shutil.copyfileobj(file, self.wfile)
-
-    def load(source):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "cache")}
-        command = [sys.executable, "-c", LOAD, source]
-        return subprocess.run(
-            command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=100
-        )
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.status, server.load = 200, load
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+def hub(tmp_path):
+    (tmp_path / "served").write_bytes(b"PK\3\4 and no more")
+    with serving(tmp_path / "served", tmp_path / "cache") as server:
         yield server
-        finished.set()
-        server.shutdown()
-    shutil.rmtree(tmp_path / "cache", ignore_errors=True)
 
 
-def test_auto_downloads_the_released_weights_and_then_needs_no_hub(hub):
-    for hub.status in (200, 500):
-        result = hub.load("auto")
-        assert result.returncode == 0 and "source: released" in result.stdout, result.stderr
-
-
-@pytest.mark.parametrize(("status", "reason"), [(403, "403"), (None, "Timeout")])
-def test_auto_falls_back_and_says_why(hub, status, reason):
+@pytest.mark.parametrize(("status", "reason"), [(403, "403"), (None, "Timeout"), (200, "truncated")])
+def test_auto_falls_back_and_says_why(hub, capsys, monkeypatch, status, reason):
+    monkeypatch.setattr("mvp_nerfstudio.hub.HUB_TIMEOUT_SECONDS", 60 if status else 0.1)
     hub.status = status
-    output = hub.load("auto").stdout
-    assert "source: packaged" in output and "not the paper's model" in output and reason in output
+    assert MVPNetwork.from_pretrained("auto").origin.source == "packaged"
+    output = capsys.readouterr().out
+    assert "not the paper's model" in output and reason in output
 
 
 def test_a_named_source_never_falls_back(hub):
     hub.status = 403
-    result = hub.load("released")
-    assert result.returncode != 0 and "could not be downloaded" in result.stderr
+    with pytest.raises(MVPError, match="could not be downloaded"):
+        MVPNetwork.from_pretrained("released")
     with pytest.raises(MVPError, match="no weights file at"):
         MVPNetwork.from_pretrained("relased")
 
@@ -100,6 +61,12 @@ def test_saved_weights_describe_themselves(narrow_network, tmp_path):
     narrow_network.save(tmp_path / "narrow.safetensors")
     loaded = MVPNetwork.from_pretrained(tmp_path / "narrow.safetensors", device="cpu")
     assert loaded.config == narrow_network.config and golden_error(loaded, "narrow", "float32") < 2e-5
+
+
+def test_the_sizes_that_training_records_are_those_that_a_job_reads():
+    network = MVPNetwork(PRESETS["narrow"])
+    network.config = replace(network.config, trained_side=200)
+    assert network.predictor.pyramid.config.trained_side == 200
 
 
 @pytest.mark.parametrize(
