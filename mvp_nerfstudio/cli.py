@@ -125,7 +125,7 @@ def evaluate(
     *,
     views: tuple[int, ...] = (16, 32),
     weights: str = "auto",
-    size: tuple[int, int] = (960, 544),
+    size: tuple[int, int] | None = None,
     inputs: Path | None = None,
     output: Path | None = None,
 ) -> None:
@@ -134,8 +134,9 @@ def evaluate(
     Args:
         data: A capture, a folder of them, or a text file that lists them.
         views: The numbers of input views, each of which makes a row.
-        weights: auto, released, packaged or a file's path.
-        size: The long and the short side that every frame is stretched to.
+        weights: auto, released, packaged or a file's path. Here auto is the released ones if they load.
+        size: The long and the short side that every frame is stretched to. None is the size that the weights record,
+            or else the paper's 960x544.
         inputs: The authors' list of input frames, from their repository. None clusters the cameras.
         output: A JSON file for each scene's scores.
     """

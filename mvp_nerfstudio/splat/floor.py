@@ -13,6 +13,8 @@ SAMPLES, TRIPLES, TRIALS, FITS = 6000, 40_000, 1500, 6
 THICKNESS = 0.015
 # A floor holds this share of the points.
 MIN_SHARE = 0.06
+# And this many times as many as a layer just above it. A slice through a round thing does not.
+STANDS_OUT = 1.6
 # People point a camera far up or down, but they seldom hold it askew.
 MAX_PITCH, MAX_ROLL = math.radians(65), math.radians(15)
 
@@ -64,7 +66,8 @@ def find_floor(
     normals, heights = normals[possible][:TRIALS], heights[possible][:TRIALS]
     above = (normals @ points.T - heights[:, None]) / tolerances
     # A table has the room's floor under it, and is as level.
-    share, best = ((above.abs() < 1).float() - 0.25 * (above < -3).float()).mean(1).max(0)
+    on, over, under = (each.float().mean(1) for each in (above.abs() < 1, (above - 3).abs() < 1, above < -3))
+    share, best = ((on - 0.25 * under) * (on > STANDS_OUT * over)).max(0)
     if share < MIN_SHARE:
         return None
     up, height = normals[best], heights[best]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,15 +12,16 @@ import torch.nn.functional as F
 import trimesh
 from PIL import Image
 
+from mvp_nerfstudio import cli, load_splat
 from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.geometry.rotations import Similarity
-from mvp_nerfstudio.plugin.export import UPRIGHT
 from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import render
+from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training.procedural import Scene
 from tests.helpers import read_ply, read_splat
-from tests.plugin.commands import evaluate, picture, run, train
+from tests.plugin.commands import checkpoint, evaluate, picture, run, train
 from tests.plugin.layouts import as_blender, as_long_lrm, read_meta
 
 
@@ -44,16 +47,38 @@ def in_the_run(trained):
 @pytest.mark.parametrize(("suffix", "tolerance"), [("ply", 0.05), ("spz", 0.3), ("SOG", 0.3)])
 def test_each_format_scores_as_the_run_does(trained, capture_dir, tmp_path, in_the_run, suffix, tolerance):
     path = tmp_path / f"splat.{suffix}"
-    run("ns-mvp", "export", "--load-config", trained[0], "--output", path, "--coordinates", "capture")
+    cli.export(load_config=trained[0], output=path, coordinates="capture")
     assert held_out_psnr(read_splat(path), capture_dir) == pytest.approx(in_the_run, abs=tolerance)
 
 
-def test_a_budget_is_kept_and_the_scene_stands_upright(trained, capture_dir, tmp_path, in_the_run):
-    run("ns-mvp", "export", "--load-config", trained[0], "--output", tmp_path / "a.ply", "--max-gaussians", 10_000)
-    frames, splat = json.loads((trained[0].parent / "frames.json").read_text()), read_ply(tmp_path / "a.ply")
-    to_file = UPRIGHT.after(Similarity.restored(frames["metadata"]["capture_to_run"]))
-    assert 9000 < len(splat) <= 10_000 and held_out_psnr(splat.moved(to_file.inverse()), capture_dir) > in_the_run - 3
-    assert cameras_of(capture_dir).moved(to_file).rotations[:, 1, 1].mean() > 0.8
+def test_a_budget_is_kept(trained, capture_dir, tmp_path, in_the_run):
+    cli.export(load_config=trained[0].parent, output=tmp_path / "a.ply", max_gaussians=10_000, coordinates="capture")
+    splat = read_ply(tmp_path / "a.ply")
+    assert 9000 < len(splat) <= 10_000 and held_out_psnr(splat, capture_dir) > in_the_run - 3
+
+
+def test_the_default_export_is_level_and_centred_and_needs_no_nerfstudio(trained, tmp_path):
+    script = "import sys; sys.modules['nerfstudio'] = None; from mvp_nerfstudio.cli import main; main()"
+    words = "export", "--load-config", trained[0], "--output", tmp_path / "a.ply"
+    subprocess.run([sys.executable, "-c", script, *words], check=True)
+    in_capture, in_file = load_splat(trained[0]).means, read_ply(tmp_path / "a.ply").means
+    near = in_capture.norm(dim=1) < 5
+    # The capture's z is up, and its cameras look at (0, 0, 0.35).
+    change = torch.linalg.lstsq(F.pad(in_capture[near], (0, 1), value=1), in_file[near]).solution
+    assert F.normalize(change[2], dim=0)[1] < -np.cos(np.radians(1))
+    assert (torch.tensor([0, 0, 0.35, 1]) @ change).norm() < 0.2 * change[2].norm()
+
+
+def test_a_run_whose_poses_do_not_fit_is_exported_only_by_force(trained, tmp_path, capsys):
+    config = shutil.copytree(trained[0].parent, tmp_path / "run") / "config.yml"
+    content = torch.load(checkpoint(config))
+    content["pipeline"]["record"]["poses"] |= {"misfit": True, "doubt": "The poses do not fit the photos."}
+    torch.save(content, checkpoint(config))
+    with pytest.raises(MVPError, match=r"do not fit the photos.*--force"):
+        cli.export(load_config=config, output=tmp_path / "a.ply")
+    assert not (tmp_path / "a.ply").exists()
+    cli.export(load_config=config, output=tmp_path / "a.ply", force=True)
+    assert (tmp_path / "a.ply").exists() and "do not fit" in capsys.readouterr().out
 
 
 def test_an_unknown_format_or_a_file_that_is_no_config_is_refused(trained):

@@ -27,10 +27,12 @@ class Effort:
     """Each picture is matched with those that come so many places later,"""
     alike: int
     """and with this many more that look like it."""
+    tracks: int
+    """How many of each picture's longest tracks are solved for at first."""
 
 
-QUICK = Effort(side=1280, features=2000, contrast=0.004, steps=(1, 2, 4), alike=3)
-THOROUGH = Effort(side=1920, features=4000, contrast=0.002, steps=(1, 2, 3, 5), alike=5)
+QUICK = Effort(side=1280, features=2000, contrast=0.004, steps=(1, 2, 4), alike=3, tracks=200)
+THOROUGH = Effort(side=2048, features=6000, contrast=0.002, steps=(1, 2, 3, 4, 6), alike=4, tracks=2000)
 # A picture that is left out is matched with this many more.
 SECOND_CHANCES = 12
 # A phone's main camera, in the picture's long side. It is only where the search starts.
@@ -40,8 +42,6 @@ MODEL = "SIMPLE_RADIAL"
 SELF_CALIBRATING = 10
 # A principal point is believed within this share of the long side from the middle.
 MAX_CENTRE_SHIFT = 0.03
-# The mapper keeps this many of each picture's longest tracks.
-TRACKS = 200
 PICTURES_AT_ONCE, PAIRS_AT_ONCE, PAIRS_LOOKED_AT = 16, 250, 60
 
 
@@ -162,7 +162,7 @@ class Mapper:
         console.print("Solving the poses")
         pycolmap.calibrate_view_graph(self._database, {"random_seed": 0})
         options = pycolmap.GlobalPipelineOptions(num_threads=self._threads, random_seed=0)
-        options.mapper.track_required_tracks_per_view = TRACKS
+        options.mapper.track_required_tracks_per_view = self._effort.tracks
         options.mapper.ba_num_iterations = 2
         options.mapper.bundle_adjustment.ceres.solver_options.max_num_iterations = 30
         options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4

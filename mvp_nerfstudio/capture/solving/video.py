@@ -28,7 +28,7 @@ def _opened(path: Path) -> Iterator[av.VideoStream]:
         with av.open(str(path.absolute())) as container:
             if (stream := container.streams.best("video")) is None:
                 raise MVPError(f"{path} holds no video. Give a video, a folder of photos or a capture.")
-            stream.thread_type, stream.thread_count = "AUTO", torch.get_num_threads()
+            stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", torch.get_num_threads()
             yield stream
     except av.FFmpegError as error:
         raise MVPError(

@@ -1,5 +1,6 @@
 """Reading a splat file, through GaussForge."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,19 @@ def ply_header(path: Path) -> bytes:
         return file.read(2**14).partition(b"end_header")[0] if path.suffix.lower() == ".ply" else b""
 
 
+def _parsed(ply: bytes) -> Splat:
+    """As GaussForge writes it: a table of little-endian floats."""
+    header, _, body = ply.partition(b"end_header\n")
+    names = re.findall(r"property float (\w+)", header.decode())
+    table = torch.from_numpy(np.frombuffer(body, "<f4").reshape(-1, len(names)).copy())
+    means, quats, log_scales, logits, dc, rest = (
+        table[:, [index for index, name in enumerate(names) if re.fullmatch(pattern, name)]]
+        for pattern in ("[xyz]", "rot_.", "scale_.", "opacity", "f_dc_.", "f_rest_.+")
+    )
+    rest = rest.unflatten(1, (3, rest.shape[1] // 3)).mT
+    return Splat(means, quats, log_scales, logits[:, 0].clamp(-MAX_LOGIT, MAX_LOGIT), dc, rest)
+
+
 def read_splat(path: Path, spz_axes: Axes = "spec") -> Splat:
     """The Gaussians that can be drawn, in the axes of a .ply file."""
     from gaussforge import GaussForge
@@ -30,19 +44,13 @@ def read_splat(path: Path, spz_axes: Axes = "spec") -> Splat:
         if path.stat().st_size > MAX_BYTES:
             raise MVPError(f"{path} is larger than {MAX_BYTES // 10**9} GB, which is the most that can be read.")
         kind = "compressed.ply" if b"\nelement chunk " in ply_header(path) else suffix[1:]
-        found = GaussForge().read(path.read_bytes(), kind)
+        # Its `read` fails on a file without harmonics.
+        found = GaussForge().convert(path.read_bytes(), kind, "ply")
     except OSError as error:
         raise MVPError(f"{path} could not be read ({one_line(error)}).") from error
     if "error" in found:
         raise MVPError(f"{path} is damaged, or holds something other than Gaussians ({found['error']}).")
-    count = found["data"]["numPoints"]
-    means, quats, log_scales, logits, dc, rest = (
-        torch.from_numpy(np.frombuffer(found["data"][name], np.float32).copy())
-        for name in ("positions", "rotations", "scales", "alphas", "colors", "sh")
-    )
-    rest = rest.view(count, len(rest) // max(1, 3 * count), 3)
-    logits = logits.clamp(-MAX_LOGIT, MAX_LOGIT)
-    splat = Splat(means.view(-1, 3), quats.view(-1, 4), log_scales.view(-1, 3), logits, dc.view(-1, 3), rest)
+    splat = _parsed(found["data"])
     splat = splat.with_sh_degree(min(splat.sh_degree, 3)).drawable()
     if not len(splat):
         raise MVPError(f"{path} holds no Gaussians that can be drawn.")

@@ -16,7 +16,7 @@ from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.geometry.transfer import like
 from mvp_nerfstudio.splat.compaction import blended
 
-VIEWS, SIDE = 48, 480
+VIEWS, SIDE = 32, 320
 
 
 @dataclass(frozen=True)
