@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.network.config import NetworkConfig
 from mvp_nerfstudio.predictors import MVPNetwork
-from mvp_nerfstudio.report import MVPError, quiet
+from mvp_nerfstudio.report import MVPError, console, quiet
 from mvp_nerfstudio.training import losses
 from mvp_nerfstudio.training.optimiser import Optimiser
 from mvp_nerfstudio.training.perceptual import PerceptualLoss
@@ -27,6 +27,12 @@ from mvp_nerfstudio.training.seeds import generator
 EARLY_STAGES = {"embedding", "cue_embedding", "registers", "stage1", "merge1", "stage2", "merge2"}
 # So many skipped steps in a row are no accident.
 MAX_SKIPPED_IN_A_ROW = 50
+# A view set that cannot be made is drawn again, from numbers that are this far beyond it and so beyond any run's.
+# So many failures in a row mean that most of the data is broken or gone.
+REDRAW_STRIDE, MAX_DRAWS = 2**40 + 1, 20
+
+# A view set, unless every draw failed, and why those before it did.
+Draw = tuple[Example | None, list[str]]
 
 
 class DivergedError(MVPError):
@@ -47,6 +53,8 @@ class Training:
     def __init__(self, network: MVPNetwork, recipe: Recipe, seed: int = 0) -> None:
         self.network, self.recipe, self.seed = network.train(), recipe, seed
         self.done = self.skipped = self._skipped_in_a_row = 0
+        # Why scenes or their photos were left out.
+        self.unusable: set[str] = set()
         # Set in any process, this ends `run` in all of them before the next view set.
         self.stopping = False
         self.rank, self.processes = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
@@ -78,7 +86,8 @@ class Training:
             )
         numbers = range(self.done * recipe.batch_size + self.rank, recipe.steps * recipe.batch_size, self.processes)
         with closing(examples(source, recipe, self.seed, numbers, workers)) as stream:
-            while self.done < recipe.steps and (terms := self._accumulate(stream)) is not None:
+            draws = (self._redrawn(source, *each) for each in zip(numbers, stream, strict=True))
+            while self.done < recipe.steps and (terms := self._accumulate(draws)) is not None:
                 yield self._update(terms)
 
     def _from_each(self, value: Any) -> list[Any]:
@@ -87,22 +96,40 @@ class Training:
             dist.all_gather_object(values, value)
         return values
 
-    def _next(self, stream: Iterator[Example | MVPError]) -> Example | None:
+    def _redrawn(self, source: Source, number: int, found: Example | MVPError) -> Draw:
+        """Which view set stands in for a failure depends on its number alone, so a resumed run takes the same."""
+        faults: list[str] = []
+        while isinstance(found, MVPError):
+            faults.append(str(found))
+            if len(faults) == MAX_DRAWS:
+                return None, faults
+            try:
+                found = source.sample(self.recipe, self.seed, number + len(faults) * REDRAW_STRIDE)
+            except MVPError as error:
+                found = error
+        return found, faults
+
+    def _next(self, draws: Iterator[Draw]) -> Example | None:
         """None when it is time to stop. Processes stop and fail together, or the rest would wait for ever."""
-        found = next(stream)
-        stopping, errors = zip(*self._from_each((self.stopping, isinstance(found, MVPError) and found)), strict=True)
-        for error in filter(None, errors):
-            raise error
-        assert isinstance(found, Example)
+        found, own_faults = next(draws)
+        stopping, all_faults = zip(*self._from_each((self.stopping, own_faults)), strict=True)
+        for faults in all_faults:
+            for fault in sorted(set(faults) - self.unusable):
+                self.unusable.add(fault)
+                if self.rank == 0:
+                    console.print(f"Left out: {fault}")
+            if len(faults) == MAX_DRAWS:
+                raise MVPError(f"{MAX_DRAWS} view sets in a row could not be made. {faults[-1]}")
+        assert found is not None
         return None if any(stopping) else found.to(self.network.device)
 
-    def _accumulate(self, stream: Iterator[Example | MVPError]) -> Float[Tensor, " term"] | None:
+    def _accumulate(self, draws: Iterator[Draw]) -> Float[Tensor, " term"] | None:
         """Leave the whole batch's mean gradient in the network, and return its losses."""
         network, shared, recipe = self.network, self._shared, self.recipe.at(self.done)
         network.zero_grad()
         count, terms = recipe.batch_size // self.processes, torch.zeros(len(losses.TERMS), device=network.device)
         for place in range(count):
-            if (example := self._next(stream)) is None:
+            if (example := self._next(draws)) is None:
                 return None
             number = self.done * recipe.batch_size + place * self.processes + self.rank
             random = generator(Random(f"loss {self.seed} {number}"), network.device)
@@ -163,6 +190,7 @@ class Training:
             "seed": self.seed,
             "done": self.done,
             "skipped": self.skipped,
+            "unusable": sorted(self.unusable),
             "weights": self.network.state_dict(),
             "average": self.average.state_dict(),
             "optimiser": self._optimiser.stored(),
@@ -176,6 +204,7 @@ class Training:
         network = MVPNetwork.of(NetworkConfig(**stored["config"]), stored["weights"]).to(device)
         training = Training(network, change(Recipe(**stored["recipe"])), stored["seed"])
         training.done, training.skipped = stored["done"], stored["skipped"]
+        training.unusable = set(stored.get("unusable", ()))
         training.average.load_state_dict(stored["average"])
         training._optimiser.restore(stored["optimiser"])
         return training

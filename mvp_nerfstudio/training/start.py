@@ -15,6 +15,8 @@ from mvp_nerfstudio.predictors import MVPNetwork
 # Where the Gaussians start, in the canonical frame. Left to itself the head would put them 250 away, too small and too
 # faint to draw, where they get next to no gradient.
 DISTANCE, SIZE, OPACITY_LOGIT = 1.5, 0.012, -1.0
+# A fresh MLP's hidden units average 0.1. Times this, that outweighs the rest of a token as the aggregation's bias does.
+PATTERN_GAIN = 100
 
 
 def fresh_network(config: NetworkConfig, seed: int) -> MVPNetwork:
@@ -22,7 +24,7 @@ def fresh_network(config: NetworkConfig, seed: int) -> MVPNetwork:
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(seed)
         network = MVPNetwork(replace(config, trained_views=2, trained_side=config.stride))
-        if config.aggregation and isinstance(network.predictor, PaperPredictor):
+        if isinstance(network.predictor, PaperPredictor):
             _aim_head(network.predictor)
     return network
 
@@ -33,7 +35,13 @@ def _aim_head(predictor: PaperPredictor) -> None:
     distance += math.log(DISTANCE / (head.MAX_DISTANCE - DISTANCE))
     log_scales += math.log(SIZE) - head.LOG_SCALE_OFFSET
     quats[0], opacity[0] = 1, OPACITY_LOGIT / C0 - head.OPACITY_OFFSET
-    pattern = predictor.get_parameter("pyramid.aggregation.out.bias")
-    pattern.copy_(1 - 2 * (torch.arange(len(pattern)) % 2))
-    weight = nn.init.normal_(predictor.head.linear.weight, std=0.1 / len(pattern) ** 0.5)
-    weight += torch.outer(outputs.repeat(predictor.pyramid.config.patch_size**2), pattern / len(pattern))
+    width, side = predictor.pyramid.output_size
+    pattern = 1.0 - 2 * (torch.arange(width) % 2)
+    if (aggregation := predictor.pyramid.aggregation) is not None:
+        aggregation.get_parameter("out.bias").copy_(pattern)
+    else:
+        # The blocks have no bias either, but the mean of the last MLP's hidden units is nearly constant.
+        last = predictor.pyramid.stage3[-1].get_parameter("mlp.narrow.weight")
+        last += pattern[:, None] * PATTERN_GAIN / last.shape[1]
+    weight = nn.init.normal_(predictor.head.linear.weight, std=0.1 / width**0.5)
+    weight += torch.outer(outputs.repeat(side**2), pattern / width)

@@ -74,7 +74,7 @@ def _one_of_two(rank, folder):
     # What stops one process stops both.
     run.recipe, run.stopping = replace(run.recipe, steps=3), rank == 1
     assert list(run.run(SOURCE)) == []
-    with pytest.raises(MVPError, match="scene broken cannot be used"):
+    with pytest.raises(MVPError, match=r"20 view sets in a row .* scene broken cannot be used"):
         next(training(batch_size=2).run(Captures([Path("broken")], open) if rank else SOURCE))
     dist.destroy_process_group()
 
@@ -112,6 +112,35 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(monkeypatch):
     monkeypatch.setattr(loop, "MAX_SKIPPED_IN_A_ROW", 3)
     with pytest.raises(MVPError, match="last 3 steps were not finite"):
         next(steps)
+
+
+class Patchy:
+    """Every third view set cannot be made."""
+
+    def sample(self, recipe, seed, number):
+        if number % 3 == 0:
+            raise MVPError(f"scene {number % 2} is broken")
+        return SOURCE.sample(recipe, seed, number)
+
+
+def test_a_broken_scene_is_left_out_named_and_counted_and_a_resumed_run_does_the_same(capsys):
+    whole, stopped = training(), training()
+    assert len(list(whole.run(Patchy()))) == 4 and whole.skipped == 0
+    assert capsys.readouterr().out == "Left out: scene 0 is broken\nLeft out: scene 1 is broken\n"
+    next(stopped.run(Patchy()))
+    resumed = loop.Training.resumed(stopped.stored(), torch.device("cpu"))
+    list(resumed.run(Patchy()))
+    assert same(resumed.network, whole.network) and resumed.unusable == whole.unusable and len(whole.unusable) == 2
+
+
+def test_a_network_starts_at_the_same_gaussians_with_or_without_the_aggregation():
+    views, starts = SOURCE.sample(RECIPE, 0, 0).inputs, []
+    for aggregation in (True, False):
+        found = training(replace(CONFIG, aggregation=aggregation)).average(views, canonicalize=False)
+        distances = (found.means.unflatten(0, (len(views), -1)) - views.cameras.centres[:, None]).norm(dim=2)
+        measures = distances.median(), distances.std(), found.log_scales.exp().median(), found.opacity_sh[:, 0].median()
+        starts.append([float(each) for each in measures])
+    assert starts[1] == pytest.approx(starts[0], rel=0.15, abs=0.002) and starts[0][0] == pytest.approx(1.5, abs=0.2)
 
 
 def test_phase_3_freezes_all_up_to_the_second_merge():
