@@ -2,20 +2,43 @@
 
 import json
 import os
+import platform
+import re
+import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import psutil
+
 from mvp_nerfstudio.report import MVPError, one_line
+
+# A partial file's name tells who is writing it: this number for the machine, and the process.
+MACHINE = f"{zlib.crc32(platform.node().encode()):08x}"
+PARTIAL = re.compile(r"\..+\.(?:(?P<machine>[0-9a-f]{8})-)?(?P<process>\d{1,9})\.partial")
+# Whether a process lives on another machine cannot be asked, but no write stalls for this long.
+ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def remove_abandoned(folder: Path) -> None:
+    """The partial files that killed processes have left in `folder`."""
+    for path in folder.glob(".*.partial"):
+        if writer := PARTIAL.fullmatch(path.name):
+            dead = writer["machine"] in (MACHINE, None) and not psutil.pid_exists(int(writer["process"]))
+            with suppress(OSError):
+                if dead or time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                    path.unlink()
 
 
 @contextmanager
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     """A file that becomes `path` once it is complete. Until then it lies beside it, or in the folder `scratch`."""
-    partial = (scratch or path.parent) / f".{path.name}.{os.getpid()}.partial"
+    partial = (scratch or path.parent) / f".{path.name}.{MACHINE}-{os.getpid()}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        remove_abandoned(partial.parent)
         with partial.open("wb") as file:
             yield file
             file.flush()

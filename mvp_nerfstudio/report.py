@@ -1,21 +1,39 @@
 """How the package speaks to its user: messages, progress and errors."""
 
+import errno
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from rich.console import Console
 from rich.progress import Progress
+from rich.text import Text
 
 T = TypeVar("T")
 
-# Paths and names are the user's text, never markup.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-
 SECONDS_BETWEEN_LOG_LINES = 10
+MEMORY_RAN_OUT = "Memory ran out. Close other programs, or take fewer views, pixels or Gaussians."
+# Control characters but tab and newline, overrides of the text's direction, and the bytes of a name that is not UTF-8.
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With whatever a terminal would obey spelt out, as Python does."""
+    return UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
+# Paths and names are the user's text, never markup.
+console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_watchers: list[Callable[[str, float | None], None]] = []
 
 
 class MVPError(Exception):
@@ -27,15 +45,43 @@ def one_line(error: Exception) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:200]
 
 
+def message_of(error: BaseException) -> str | None:
+    """What to tell the user of an error that they can mend. None for any other."""
+    if isinstance(error, MVPError):
+        return printable(str(error))
+    # On the CPU, torch and OpenCV have no class of error for it.
+    ran_out = (
+        isinstance(error, MemoryError | torch.OutOfMemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or re.search("DefaultCPUAllocator|std::bad_alloc|Insufficient memory|CUDA error: out of memory", str(error))
+    )
+    return MEMORY_RAN_OUT if ran_out else None
+
+
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """For commands: an MVPError ends the process with its message and status 1, without a traceback."""
+    """For commands: an error that the user can mend ends the process with its message and status 1."""
     try:
         yield
-    except MVPError as error:
-        sys.exit(f"Error: {error}")
-    except (MemoryError, torch.OutOfMemoryError):
-        sys.exit("Error: Memory ran out. Close other programs, or take fewer views, pixels or Gaussians.")
+    except Exception as error:
+        if (message := message_of(error)) is None:
+            raise
+        sys.exit(f"Error: {message}")
+
+
+@contextmanager
+def watching(watcher: Callable[[str, float | None], None]) -> Iterator[None]:
+    """`watcher` hears of all `progress`: its description and the share that is done, which is None at its end."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
+def _tell_watchers(description: str, share: float | None) -> None:
+    for watcher in _watchers:
+        watcher(description, share)
 
 
 @contextmanager
@@ -57,6 +103,7 @@ def progress(
         return
     last, bar = perf_counter(), Progress(console=console, transient=True)
     task = bar.add_task(description, total=total)
+    _tell_watchers(description, 0)
     with bar if console.is_terminal else nullcontext():
         if not console.is_terminal:
             console.print(f"{description}: 0/{total}")
@@ -64,6 +111,8 @@ def progress(
             done = number if reached is None else reached(item)
             yield item
             bar.update(task, completed=done)
+            _tell_watchers(description, done / max(total, done, 1))
             if not console.is_terminal and perf_counter() - last > SECONDS_BETWEEN_LOG_LINES:
                 console.print(f"{description}: {done}/{total}")
                 last = perf_counter()
+    _tell_watchers(description, None)

@@ -1,7 +1,8 @@
 """The Model: makes a splat with the transformer, and shows it to nerfstudio's viewer, renderer and exporter."""
 
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,12 +35,15 @@ from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
 from mvp_nerfstudio.render.panorama import render_rays
 from mvp_nerfstudio.report import MVPError, exit_on_error
 from mvp_nerfstudio.splat.refinement import Refinement
+from mvp_nerfstudio.splat.subject import Subject
 from mvp_nerfstudio.splat.surface_colors import surface_colors
 
 NOT_EXPORTABLE = (
     "A raw run has view-dependent opacity, which a splat file cannot hold. "
     "Run ns-train mvp without --pipeline.model.output raw, and export that."
 )
+# A picture of depth spans no more than this multiple of its median, or the sky would take all its colours.
+DEPTH_SPAN = 4
 
 
 @dataclass
@@ -72,6 +76,17 @@ def _untraced() -> Iterator[None]:
         sys.settrace(trace)
 
 
+def _depth_to_look_at(
+    depth: Float[Tensor, "height width 1"], accumulation: Float[Tensor, "height width 1"]
+) -> Float[Tensor, "height width 1"]:
+    """nerfstudio spreads its colours from the nearest pixel to the farthest, so empty ones lie only just behind."""
+    shown = depth[accumulation > 0]
+    if len(shown) == 0:
+        return depth
+    farthest = torch.minimum(shown.max(), DEPTH_SPAN * shown.median())
+    return depth.clamp_max(farthest + 0.1 * (farthest - shown.min()))
+
+
 class MVPModel(SplatfactoModel):
     """A SplatfactoModel only because `ns-export gaussian-splat` asks for one."""
 
@@ -80,6 +95,10 @@ class MVPModel(SplatfactoModel):
     def populate_modules(self) -> None:
         self.splat, self.near = Splat.empty(), NEAR_PLANE
         self.crop_box, self.background_color = None, torch.zeros(3)
+        # nerfstudio's crop box has torch warn of a harmless copy.
+        warnings.filterwarnings("ignore", "To copy construct", module=OrientedBox.__module__)
+        # A viewer sets this, to tell whether it shows depth as a picture or only hides its marks by it.
+        self.viewer_shows_depth: Callable[[], bool] | None = None
 
     @property
     def splat(self) -> Splat:
@@ -146,6 +165,18 @@ class MVPModel(SplatfactoModel):
     def get_training_callbacks(self, training_callback_attributes: Any) -> list[Any]:
         return []
 
+    def set_background(self, background_color: Tensor) -> None:
+        """The viewer calls this before each frame. The capture's own colour stays, because scores are taken on it."""
+
+    def subject(self) -> Subject | None:
+        gaussians = self._shown()[0]
+        splat = (
+            gaussians.seen_from(self._cameras[0].centres.to(gaussians.means))
+            if isinstance(gaussians, Gaussians)
+            else gaussians
+        )
+        return Subject.of(splat, self._cameras) if len(splat) else None
+
     def _shown(self) -> tuple[Splat | Gaussians, Float[Tensor, "3"]]:
         """The Gaussians to draw, and their background."""
         override = renderers.BACKGROUND_COLOR_OVERRIDE
@@ -166,7 +197,11 @@ class MVPModel(SplatfactoModel):
             gaussians, background = self._shown()
             if obb_box is not None:
                 gaussians = gaussians[obb_box.within(gaussians.means)]
-            return self._images(self._draw(gaussians, camera), background)
+            images = self._images(self._draw(gaussians, camera), background)
+            looked_at = self.viewer_shows_depth() if self.viewer_shows_depth else obb_box is not None
+            if looked_at:
+                images["depth"] = _depth_to_look_at(images["depth"], images["accumulation"])
+            return images
 
     @torch.no_grad()
     def get_outputs_for_camera_ray_bundle(self, rays: RayBundle) -> dict[str, Tensor]:

@@ -2,12 +2,14 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 import tyro
+from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig
 
 from mvp_nerfstudio.capture.finding import find_scenes
 from mvp_nerfstudio.network.config import NetworkConfig
@@ -16,14 +18,29 @@ from mvp_nerfstudio.plugin.model import MVPModelConfig
 from mvp_nerfstudio.plugin.pipeline import FORMAT_VERSION, MVPPipeline, MVPPipelineConfig
 from mvp_nerfstudio.plugin.scenes import Opener
 from mvp_nerfstudio.predictors import MVPNetwork
+from mvp_nerfstudio.report import MVPError, console, quiet
+from mvp_nerfstudio.settings import LIMITS
 from mvp_nerfstudio.training.recipes import Recipe
-from mvp_nerfstudio.training.sampling import Captures, Example, Procedural, Source
+from mvp_nerfstudio.training.sampling import HELD_OUT_SCENES, Captures, Example, Procedural, Source
 
 PROCEDURAL = Path("procedural")
 SCRATCH = "scratch"
 MAX_WORKERS = 8
 # Photos are read this much larger than the recipe's size, so that one of another shape still covers it.
 SPARE_RESOLUTION = 1.4
+
+
+def first_usable(scenes: Path, parser: DataParserConfig) -> Path:
+    """The first capture among `scenes` that opens. If none does, the error is the last one's."""
+    *others, last = find_scenes(scenes)
+    opener = Opener(parser, LIMITS["resolution"][0])
+    with quiet():
+        for path in others:
+            with suppress(MVPError):
+                opener(path)
+                return path
+        opener(last)
+    return last
 
 
 @dataclass
@@ -40,14 +57,15 @@ class NetworkDataManagerConfig(MVPDataManagerConfig):
 class NetworkDataManager(MVPDataManager):
     config: NetworkDataManagerConfig
 
+    def _captures(self, paths: list[Path], recipe: Recipe) -> Captures:
+        resolution = math.ceil(SPARE_RESOLUTION * recipe.image_size[0] / recipe.min_zoom)
+        return Captures(paths, Opener(self.dataparser_config, resolution, with_depth=recipe.depth_weight > 0))
+
     def _source(self, path: Path, recipe: Recipe) -> Source:
         if path == PROCEDURAL:
             # A worker process cannot share its parent's GPU.
             return Procedural(torch.device("cpu" if self.config.workers else self.device))
-        resolution = math.ceil(SPARE_RESOLUTION * recipe.image_size[0] / recipe.min_zoom)
-        return Captures(
-            find_scenes(path), Opener(self.dataparser_config, resolution, with_depth=recipe.depth_weight > 0)
-        )
+        return self._captures(find_scenes(path), recipe)
 
     def view_sets(self, recipe: Recipe) -> tuple[Source, int]:
         """Where the training view sets come from, and how many workers make them."""
@@ -60,7 +78,16 @@ class NetworkDataManager(MVPDataManager):
         return source, workers
 
     def held_out(self, source: Source, recipe: Recipe) -> list[Example]:
-        return (self._source(self.config.eval_data, recipe) if self.config.eval_data else source).held_out(recipe)
+        source = self._source(self.config.eval_data, recipe) if self.config.eval_data else source
+        if not isinstance(source, Captures):
+            return source.held_out(recipe)
+        found = []
+        for path in source.paths[:HELD_OUT_SCENES]:
+            try:
+                found += self._captures([path], recipe).held_out(recipe)
+            except MVPError as error:
+                console.print(f"Left out of the score: {error}")
+        return found
 
 
 @dataclass

@@ -1,13 +1,14 @@
 """The Trainer of `mvp-network`: runs the training loop, and logs, scores and saves as it goes."""
 
+import multiprocessing
 import os
 import shlex
-import signal
 import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, fields, make_dataclass, replace
 from datetime import timedelta
+from multiprocessing import forkserver
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -17,12 +18,20 @@ import tyro
 from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
-from mvp_nerfstudio.capture.finding import find_scenes
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.plugin.network_pipeline import PROCEDURAL, SCRATCH, NetworkPipeline, NetworkPipelineConfig
-from mvp_nerfstudio.plugin.trainer import INTERRUPTED, MVPTrainer, MVPTrainerConfig, Vis
+from mvp_nerfstudio.plugin.checkpoints import latest_step
+from mvp_nerfstudio.plugin.interruptions import INTERRUPTED, interruptions
+from mvp_nerfstudio.plugin.network_pipeline import (
+    PROCEDURAL,
+    SCRATCH,
+    NetworkPipeline,
+    NetworkPipelineConfig,
+    first_usable,
+)
+from mvp_nerfstudio.plugin.run_folder import PROCEDURAL_SCENE
+from mvp_nerfstudio.plugin.trainer import MVPTrainer, MVPTrainerConfig, Vis
 from mvp_nerfstudio.predictors import MVPNetwork
-from mvp_nerfstudio.report import SECONDS_BETWEEN_LOG_LINES, MVPError, console, exit_on_error, quiet
+from mvp_nerfstudio.report import SECONDS_BETWEEN_LOG_LINES, MVPError, console, quiet
 from mvp_nerfstudio.training.loop import DivergedError, Training
 from mvp_nerfstudio.training.procedural.capture import write_capture
 from mvp_nerfstudio.training.recipes import RECIPES, Recipe, RecipeName
@@ -46,6 +55,16 @@ RecipeChoices.__module__ = __name__
 
 def _absolute(path: Path) -> Path:
     return path if path == PROCEDURAL else Path(os.path.abspath(path))
+
+
+def _start_workers_afresh() -> None:
+    """Numba's threaded kernels do not run in a fork of a process that has run one, and leave their output unwritten."""
+    if multiprocessing.get_start_method() == "fork":
+        multiprocessing.set_start_method("forkserver", force=True)
+        # Workers are forks of a server, which imports for all of them and must outlive a signal to the whole job.
+        multiprocessing.set_forkserver_preload(["nerfstudio.scripts.train"])
+        with interruptions.ignored():
+            forkserver.ensure_running()
 
 
 @dataclass
@@ -96,14 +115,18 @@ class NetworkTrainerConfig(MVPTrainerConfig):
         # The run is named after all the scenes, not after the one that it shows.
         manager.data = manager.scenes
         self.set_experiment_name()
+
+    def _move_in(self) -> None:
+        manager = self.pipeline.datamanager
         # Starting again in a run's own folder would replace its checkpoint and its weights.
-        if any(self.get_checkpoint_dir().glob("step-*.ckpt")):
+        if latest_step(self.get_checkpoint_dir()) is not None:
             self.load_dir, self.load_step = self.get_checkpoint_dir(), None
-        if (shown := manager.eval_data or manager.scenes) == PROCEDURAL:
-            manager.data = self.get_base_dir() / "scene"
+            self._check_checkpoint()
+        if (shown := manager.eval_data or manager.data) == PROCEDURAL:
+            manager.data = self.get_base_dir() / PROCEDURAL_SCENE
             write_capture(manager.data, "showroom", frames=24, height=160, width=240, seed=0)
         else:
-            manager.data = find_scenes(shown)[0]
+            manager.data = first_usable(shown, manager.dataparser)
 
 
 class NetworkTrainer(MVPTrainer):
@@ -141,42 +164,39 @@ class NetworkTrainer(MVPTrainer):
         network = network or fresh_network(PRESETS[recipe.network], seed).to(device)
         return Training(network, recipe, seed), f"Training by the recipe {preset}, starting from {weights}."
 
-    def _stop(self, kind: int, frame: object) -> None:
-        """Ask the loop to stop between view sets, where its state is whole. A second Ctrl-C does not wait."""
+    def _stop(self) -> None:
+        """Ask the loop to stop between view sets, where its state is whole."""
         self.stop_training = self.training.stopping = True
-        if kind == signal.SIGINT:
-            signal.signal(kind, signal.SIG_DFL)
 
-    @exit_on_error()
-    def train(self) -> None:
+    def _train(self) -> None:
         if self.device.startswith("cuda"):
             torch.cuda.set_device(self.device)
         self.training, greeting = self._begin()
         training, manager = self.training, self.pipeline.datamanager
-        self.step, self.stop_training = training.done, False
+        self.step = training.done
+        self._pace_local_writer(training.recipe.steps)
         source, workers = manager.view_sets(training.recipe)
+        if workers:
+            _start_workers_afresh()
         self._held_out = manager.held_out(source, training.recipe) if training.rank == 0 else []
         if training.rank == 0:
             console.print(greeting)
-            manager.store_frames(self.base_dir)
-            self._init_viewer_state()
             if not self._held_out:
                 console.print("No frames are held out, so there is no score. See --pipeline.datamanager.eval-data.")
-        # Schedulers, and nerfstudio's own launcher, stop a job with SIGTERM.
-        handlers = {kind: signal.signal(kind, self._stop) for kind in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            self._evaluate()
-            self._take_steps(source, workers)
-        except MVPError as error:
-            if not isinstance(error, DivergedError):
-                self._finish()
-            raise
-        self._finish()
+        with interruptions.asking_first(self._stop):
+            try:
+                self._evaluate()
+                with self.pipeline.panel.pausable():
+                    self._take_steps(source, workers)
+            except MVPError as error:
+                if not isinstance(error, DivergedError):
+                    self._finish()
+                raise
+            self._finish()
         if training.done < training.recipe.steps:
             sys.exit(INTERRUPTED)
-        for kind, handler in handlers.items():
-            signal.signal(kind, handler)
         self.training_state = "completed"
+        self.pipeline.panel.say(f"Finished after {training.done:,} steps")
         self._await_request()
 
     def _take_steps(self, source: Source, workers: int) -> None:
@@ -188,6 +208,8 @@ class NetworkTrainer(MVPTrainer):
         for report in training.run(source, workers):
             self.step, now = training.done, time.perf_counter()
             last = self.step == training.recipe.steps
+            self.pipeline.panel.advance("Training the network", self.step / training.recipe.steps, self.step)
+            writer.GLOBAL_BUFFER["step"] = self.step
             for name, value in report.items():
                 recent[name].append(value)
             if last or step_check(self.step, config.logging.steps_per_log):
@@ -226,6 +248,7 @@ class NetworkTrainer(MVPTrainer):
                 console.print(f"The viewer keeps its last splat. {error}")
             self._refresh_viewer()
 
+    @interruptions.held()
     def save_checkpoint(self, step: int) -> None:
         if self.training.rank == 0:
             self._write_checkpoint(step, self.pipeline.stored_training(self.training.stored()))
@@ -240,6 +263,8 @@ class NetworkTrainer(MVPTrainer):
             console.print(
                 f"\nSaved at step {training.done} of {training.recipe.steps}, with {training.skipped} skipped."
             )
+            if training.unusable:
+                console.print(f"Scenes or photos left out as unusable: {len(training.unusable)}.")
             console.print("Next:")
             if training.done < training.recipe.steps:
                 console.print(f"  ns-train mvp-network --load-config {config}")

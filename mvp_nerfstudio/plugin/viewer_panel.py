@@ -1,72 +1,126 @@
-"""The viewer's panel for the network's inputs: which frames they were, how they were grouped, and predicting again."""
+"""The method's part of the viewer, as the pipeline and the trainer speak to it. Without a viewer it does nothing."""
 
-import colorsys
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO
+from nerfstudio.viewer.viewer import Viewer
 from nerfstudio.viewer.viewer_elements import ViewerControl
 
 from mvp_nerfstudio.geometry.cameras import Cameras
-from mvp_nerfstudio.geometry.rotations import matrix_to_quat
+from mvp_nerfstudio.plugin.checkpoints import FOLDER, latest_step
+from mvp_nerfstudio.plugin.viewer import commands, stock
+from mvp_nerfstudio.plugin.viewer.access import admit_only_the_own_page
+from mvp_nerfstudio.plugin.viewer.status import Status, finished
+from mvp_nerfstudio.plugin.viewer.tour import Tour
+from mvp_nerfstudio.report import watching
 from mvp_nerfstudio.settings import LIMITS
-
-# Steps of this share of the hues keep neighbouring groups unlike each other.
-HUE_STEP = 0.382
 
 
 class InputsPanel(ViewerControl):
     def __init__(self) -> None:
         super().__init__()
-        # The view count that the user asked for. The trainer takes it from here.
+        # nerfstudio makes the pipeline, and so this, before it starts the viewer's server.
+        admit_only_the_own_page()
+        # The view count that the user asked for, until the trainer has dealt with it.
         self.request: int | None = None
         self._groups: list[list[tuple[str, Cameras]]] = []
-        self._server: Any = None
-        self._marks: list[Any] = []
+        self._status: Status | None = None
+        self._predict_again: Any = None
 
-    def _setup(self, viewer: Any) -> None:
+    def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
-        self._server, self._frustum_scale = viewer.viser_server, viewer.config.camera_frustum_scale
-        with self._server.gui.add_folder("Network inputs"):
-            self._status = self._server.gui.add_text("Views", "", disabled=True)
-            self._shown = self._server.gui.add_checkbox("Show groups", False, hint="Each group has a colour.")
-            self._shown.on_update(lambda _: self._draw())
+        gui, controls, run_dir = self.viser_server.gui, viewer.control_panel, viewer.log_filename.parent
+        self._status = Status(viewer)
+        with stock.tab(self.viser_server, "Control"), gui.add_folder("Network inputs", order=0):
+            self._views = gui.add_text("Views", "", disabled=True)
+            self._tour = Tour(viewer)
             if getattr(viewer.trainer, "predicts_on_request", False):
-                fewest, most = LIMITS["num_views"]
-                count = self._server.gui.add_number("New view count", 16, min=fewest, max=most, step=1)
-                button = self._server.gui.add_button("Predict again")
-                button.on_click(lambda _: setattr(self, "request", min(max(int(count.value), fewest), most)))
-        self.show(self._groups)
+                self._offer_to_predict(len(viewer.pipeline.datamanager.train_dataset))
+        commands.offer_export(viewer, run_dir / "config.yml")
+        commands.quote_render_command(viewer, run_dir / "config.yml")
+        viewer.pipeline.model.viewer_shows_depth = lambda: (
+            controls.output_render == "depth" or (controls.split and controls.split_output_render == "depth")
+        )
+        if viewer.trainer is None:
+            record, step = viewer.pipeline.record, latest_step(run_dir / FOLDER) or 0
+            self.say(finished(record) if "seconds" in record else f"Saved at step {step:,}")
+            viewer.update_step(step)
+            controls._train_speed.set_hidden(True)
+            controls._train_util.set_hidden(True)
+        else:
+            self.say("Starting")
+        self._show_splat()
 
-    def say(self, text: str) -> None:
-        if self._server is not None:
-            self._status.value = text
+    def _offer_to_predict(self, photos: int) -> None:
+        gui, (fewest, most) = self.viser_server.gui, LIMITS["num_views"]
+        most = max(fewest, min(most, photos))
+        self._count = gui.add_number("New view count", most, min=fewest, max=most, step=1, hint=f"{fewest} to {most}")
+        self._predict_again = gui.add_button("Predict again", disabled=True, hint="Replaces the splat, on disk too.")
+
+        @self._predict_again.on_click
+        def _(event: object) -> None:
+            # A second click may be on its way before the button has turned grey.
+            if not self._predict_again.disabled:
+                self._predict_again.disabled = True
+                self.request = self._count.value = min(max(int(self._count.value), fewest), most)
 
     def show(self, groups: list[list[tuple[str, Cameras]]]) -> None:
-        """Each group's frames, with their names."""
+        """A new splat's inputs, group by group."""
         self._groups = groups
-        self.say(f"{sum(map(len, groups))} in {len(groups)} groups" if groups else "predicting")
-        self._draw()
+        if self._status is not None:
+            self._show_splat()
 
-    def _draw(self) -> None:
-        if self._server is None:
+    def _show_splat(self) -> None:
+        pipeline, count = self.viewer.pipeline, sum(map(len, self._groups))
+        self._views.value = f"{count} in {len(self._groups)} groups" if count else "none yet"
+        if count and self._predict_again is not None:
+            self._count.value = count
+        frames = {id(camera): frame for frame, camera in enumerate(pipeline.datamanager.train_dataset.capture.cameras)}
+        groups = [[frames[id(camera)] for _, camera in group] for group in self._groups]
+        self._tour.show(groups, pipeline.model.subject())
+
+    def say(self, text: str) -> None:
+        if self._status is not None:
+            self._status.say(text)
+
+    def advance(self, doing: str, share: float, step: int) -> None:
+        if self._status is not None:
+            self._status.advance(doing, share, step)
+
+    def notify(self, title: str, text: str) -> None:
+        if self._status is not None:
+            for client in self.viser_server.get_clients().values():
+                client.add_notification(title, text, color="red")
+
+    @contextmanager
+    def busy(self, doing: str) -> Iterator[None]:
+        """While a splat is being made, which answers any request. Shows the progress of each phase."""
+        if (status := self._status) is None:
+            yield
             return
-        marks, self._marks = self._marks, []
-        for mark in marks:
-            mark.remove()
-        for number, group in enumerate(self._groups if self._shown.value else []):
-            # viser reads an integer channel as out of 255.
-            color = colorsys.hsv_to_rgb(number * HUE_STEP % 1, 1.0, 1.0)
-            for place, (name, camera) in enumerate(group):
-                path, position = f"/inputs/{number}-{place}", camera.centres.numpy() * VISER_NERFSTUDIO_SCALE_RATIO
-                frustum = self._server.scene.add_camera_frustum(
-                    path,
-                    fov=2 * math.atan(camera.height / 2 / camera.intrinsics[1]),
-                    aspect=camera.width / camera.height,
-                    scale=2 * self._frustum_scale,
-                    color=color,
-                    wxyz=matrix_to_quat(camera.rotations).numpy(),
-                    position=position,
-                )
-                label = self._server.scene.add_label(f"{path}-name", f"{number + 1}: {name}", position=position)
-                self._marks += [frustum, label]
+
+        def watch(phase: str, share: float | None) -> None:
+            if share is None:
+                status.say(doing)
+            else:
+                status.advance(f"{doing}. {phase}", share)
+
+        before = status.text
+        status.say(doing)
+        try:
+            with watching(watch):
+                yield
+        finally:
+            status.say(before)
+            self.request, self._predict_again.disabled = None, False
+
+    @contextmanager
+    def pausable(self) -> Iterator[None]:
+        if self._status is not None:
+            self._status.allow_pausing(True)
+        try:
+            yield
+        finally:
+            if self._status is not None:
+                self._status.allow_pausing(False)

@@ -18,22 +18,26 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([f"nerfstudio.scripts.{name}" for name in ("train", "eval", "render", "exporter")])
 
 
-def _main(words, log, cwd):
+def _main(words, log, cwd, prepare):
     os.chdir(cwd)
     with open(log, "w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     sys.stdout.reconfigure(line_buffering=True)
     sys.argv = words
+    if prepare:
+        prepare()
     entry_points(group="console_scripts")[words[0]].load()()
 
 
 class Command:
-    def __init__(self, *words, cwd=None):
+    def __init__(self, *words, cwd=None, prepare=None):
+        """`prepare` is called in the command's process, before it."""
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         self._log.touch()
-        self.process = _context.Process(target=_main, args=(list(map(str, words)), self._log, cwd or self._folder.name))
+        arguments = list(map(str, words)), self._log, cwd or self._folder.name, prepare
+        self.process = _context.Process(target=_main, args=arguments)
         self.process.start()
 
     def __enter__(self):
@@ -48,9 +52,9 @@ class Command:
     def output(self):
         return self._log.read_text()
 
-    def wait_for(self, text):
+    def wait_for(self, text, times=1):
         deadline = time.monotonic() + 240
-        while text not in self.output:
+        while self.output.count(text) < times:
             assert self.process.is_alive() and time.monotonic() < deadline, self.output
             time.sleep(0.05)
 

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -160,6 +161,7 @@ def test_zero_steps_give_the_feed_forward_splat_and_a_run_can_go_on_from_it(capt
         "tensorboard",
     )
     second, output = train(capture_dir, tmp_path, *options)
+    assert summary(first)["settings"]["steps"] == 0 and summary(second)["settings"]["steps"] == 60
     assert "Predicting" not in output and evaluate(second)["psnr"] > evaluate(first)["psnr"] + 1
     assert list(second.parent.glob("events.out.tfevents.*"))
 
@@ -191,12 +193,18 @@ def test_a_raw_run_predicts_again_and_is_never_exported(capture_dir, narrow_netw
     assert "have changed" in run("ns-eval", "--load-config", config, status=1)
 
 
-def test_ctrl_c_saves_the_result_so_far(capture_dir, tmp_path):
-    with Command("ns-train", "mvp", "--data", capture_dir, "--max-num-iterations", 10**6, cwd=tmp_path) as command:
-        command.wait_for("Refining")
-        os.kill(command.process.pid, signal.SIGINT)
-        assert "Saved at step" in command.finish(130)
-    assert evaluate(next(tmp_path.glob("outputs/*/mvp/*/config.yml")))["psnr"] > 15
+@pytest.mark.parametrize("signals", [[signal.SIGINT] * 2, [signal.SIGTERM]])
+def test_an_interruption_saves_the_result_so_far(trained, capture_dir, tmp_path, signals):
+    """It also shows that nerfstudio's own table of progress works."""
+    options = "--load-dir", trained[0].parent, "--max-num-iterations", 10**6, "--logging.local-writer.enable", True
+    start = summary(trained[0])["steps"]
+    with Command("ns-train", "mvp", "--data", capture_dir, *options, cwd=tmp_path) as command:
+        command.wait_for(f"{start + 20} (0.")
+        for kind in signals:
+            os.kill(command.process.pid, kind)
+        step = int(re.search(r"Saved at step (\d+)", command.finish(130))[1])
+    config = next(tmp_path.glob("outputs/*/mvp/*/config.yml"))
+    assert step >= start + 20 and checkpoint(config).name == f"step-{step:09d}.ckpt" and evaluate(config)["psnr"] > 20
 
 
 @pytest.mark.parametrize(
@@ -234,3 +242,4 @@ def test_a_newer_or_incomplete_checkpoint_is_refused(trained, capture_dir, tmp_p
 def test_bad_input_ends_with_one_message(copied, tmp_path, spoil, options, message):
     spoil(copied)
     assert message in train(copied, tmp_path, *options, status=1)[1]
+    assert not (tmp_path / "outputs").exists()

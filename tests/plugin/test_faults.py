@@ -2,10 +2,13 @@
 
 import json
 import os
+import pkgutil
 import resource
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -13,8 +16,11 @@ import pytest
 import torch
 from nerfstudio.cameras.cameras import Cameras as HostCameras
 from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.utils.eval_utils import eval_setup
 
+from mvp_nerfstudio.plugin.checkpoints import check_checkpoint
+from mvp_nerfstudio.plugin.trainer import MVPTrainerConfig
 from tests.helpers import read_ply
 from tests.plugin.commands import Command, checkpoint, evaluate, run, summary, train
 from tests.plugin.layouts import OPENCV, edit_transforms
@@ -108,11 +114,83 @@ def test_a_splat_is_not_refined_against_poses_that_were_solved_again(trained, co
     assert "solved again" in train(copied, tmp_path, "--load-dir", trained[0].parent, status=1)[1]
 
 
-def test_a_mistyped_rerun_leaves_the_run_as_it_was(trained, tmp_path):
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_rerun_under_the_same_timestamp_leaves_the_run_as_it_was(trained, capture_dir, tmp_path):
     kept = shutil.copytree(trained[0].parent, tmp_path / "outputs" / "scene" / "mvp" / "a")
-    assert "does not exist" in train(tmp_path / "scene", tmp_path, "--timestamp", "a", status=1)[1]
-    assert all(
-        (kept / name).read_bytes() == (trained[0].parent / name).read_bytes() for name in ("config.yml", "frames.json")
+    before = contents(kept)
+    output = train(capture_dir, tmp_path, "--experiment-name", "scene", "--timestamp", "a", status=1)[1]
+    assert "holds another run's result" in output and contents(kept) == before
+
+
+def test_runs_that_start_together_never_share_a_folder(capture_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr(TrainerConfig, "set_timestamp", lambda config: setattr(config, "timestamp", "now"))
+    configs = [MVPTrainerConfig(output_dir=tmp_path) for _ in range(3)]
+    for config in configs:
+        config.pipeline.datamanager.data = capture_dir
+        config.set_timestamp()
+        config.save_config()
+    assert [config.get_base_dir().name for config in configs] == ["now", "now-2", "now-3"]
+    options = "--output-dir", tmp_path, "--timestamp", "now"
+    assert "Another run is at work" in train(capture_dir, tmp_path, *options, status=1)[1]
+    assert len(list(tmp_path.glob("*/mvp/*/config.yml"))) == 3
+
+
+def signalling(target, kinds):
+    """A set-up for a command, which gets these signals whenever it calls `target`."""
+    real = pkgutil.resolve_name(target)
+
+    def call(*arguments, **options):
+        for kind in kinds:
+            signal.raise_signal(kind)
+        return real(*arguments, **options)
+
+    mock.patch(target, call).start()
+
+
+@pytest.mark.parametrize(
+    "during",
+    [
+        "mvp_nerfstudio.plugin.trainer.replacing",
+        "nerfstudio.utils.writer.setup_event_writer",
+        "mvp_nerfstudio.pipeline.check_memory",
+    ],
+)
+def test_ctrl_c_before_the_first_result_leaves_nothing(capture_dir, tmp_path, during):
+    interrupt = partial(signalling, during, [signal.SIGINT])
+    with Command("ns-train", "mvp", "--data", capture_dir, cwd=tmp_path, prepare=interrupt) as command:
+        assert "Interrupted. Nothing to save yet." in command.finish(130)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_no_number_of_signals_cuts_a_save_short(trained, capture_dir, tmp_path):
+    interrupt = partial(signalling, "torch.save", [signal.SIGINT, signal.SIGINT, signal.SIGTERM])
+    options = "--data", capture_dir, "--load-dir", trained[0].parent
+    with Command("ns-train", "mvp", *options, cwd=tmp_path, prepare=interrupt) as command:
+        assert f"Saved at step {summary(trained[0])['steps']} in" in command.finish(130)
+    check_checkpoint(*tmp_path.glob("outputs/*/*/*/*/*.ckpt"))
+
+
+def test_the_partial_file_of_a_killed_run_goes_when_the_run_is_next_used(trained, capture_dir, tmp_path):
+    options = "--data", capture_dir, "--load-dir", trained[0].parent
+    kill = partial(signalling, "torch.save", [signal.SIGKILL])
+    with Command("ns-train", "mvp", *options, cwd=tmp_path, prepare=kill) as command:
+        command.finish(-signal.SIGKILL)
+    (left,) = tmp_path.rglob("*.partial")
+    run("ns-eval", "--load-config", left.parent / "config.yml", status=1)
+    assert not left.exists()
+
+
+def test_the_viewers_background_changes_no_score(trained):
+    model = eval_setup(trained[0])[1].model
+    model.splat = model.splat[::50]
+    camera = HostCameras(torch.eye(4)[None, :3], 9.0, 9.0, 8.0, 8.0, 16, 16)
+    before = model.get_outputs_for_camera(camera)
+    model.set_background(torch.ones(3))
+    assert before["accumulation"].min() < 0.5 and torch.equal(
+        model.get_outputs_for_camera(camera)["rgb"], before["rgb"]
     )
 
 

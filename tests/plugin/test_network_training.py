@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -12,7 +13,7 @@ import torch.distributed as dist
 import yaml
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.scripts.train import train_loop
-from PIL import Image
+from PIL import ExifTags, Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mvp_nerfstudio import cli
@@ -25,6 +26,8 @@ from tests.helpers import read_ply
 from tests.plugin.commands import Command, checkpoint, in_processes, run, train
 
 SMALL = "--recipe.image-size", 64, 48, "--recipe.input-views", 4, "--recipe.target-views", 2, "--recipe.warmup-steps", 2
+# Starting workers takes an import of nerfstudio, so only one test does.
+NO_WORKERS = "--pipeline.datamanager.workers", 0
 
 
 def command(data, folder, stamp, *options):
@@ -55,7 +58,8 @@ def scenes(capture_dir, tmp_path_factory):
 @pytest.fixture(scope="module")
 def taught(scenes, tmp_path_factory):
     folder, before = tmp_path_factory.mktemp("taught"), set(scenes.rglob("*"))
-    output = run(*command(scenes, folder, "run", *SMALL, "--max-num-iterations", 12, "--steps-per-eval-all-images", 6))
+    options = "--max-num-iterations", 12, "--steps-per-eval-all-images", 6, "--logging.local-writer.enable", True
+    output = run(*command(scenes, folder, "run", *SMALL, *NO_WORKERS, *options))
     assert set(scenes.rglob("*")) == before and (folder / scenes.name).is_dir()
     return run_dir(folder, "run"), output
 
@@ -97,22 +101,34 @@ def test_fine_tuning_starts_from_the_weights_given(tmp_path):
     assert len(read_ply(tmp_path / "splat.ply")) > 10_000
 
 
-def test_a_stopped_or_killed_run_resumes_to_the_same_weights(capture_dir, tmp_path):
-    options = *SMALL, "--preset", "packaged", "--max-num-iterations", 40, "--steps-per-save", 3
-    run(*command(capture_dir, tmp_path, "whole", *options))
-    first = command(capture_dir, tmp_path, "broken", *options, "--steps-per-eval-all-images", 4)
-    again = "ns-train", "mvp-network", "--load-config", run_dir(tmp_path, "whole").parent / "broken" / "config.yml"
-    stops = [(signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 130)]
-    for turn, (stop, status) in enumerate(stops):
-        with Command(*(again if turn else (*first, "--pipeline.datamanager.workers", 1))) as running:
-            running.wait_for(f"Step {4 + 12 * turn}:")
+def fork_by_default():
+    """As a command does on Linux. The tests' own processes have another default."""
+    multiprocessing.set_start_method("fork", force=True)
+
+
+def test_a_stopped_or_killed_run_with_workers_and_a_broken_scene_ends_on_the_same_weights(tmp_path):
+    data = tmp_path / "data"
+    (data / "broken").mkdir(parents=True)
+    (data / "broken" / "transforms.json").write_text("{")
+    # Only a Numba kernel can tell that such photos are to be turned, and it does not run in a plain fork.
+    cli.scene(data / "turned", frames=12, width=96, height=64)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 3
+    for path in (data / "turned" / "images").iterdir():
+        Image.open(path).rotate(180).save(path, exif=exif)
+    options = *SMALL, "--preset", "packaged", "--max-num-iterations", 18, "--steps-per-save", 2
+    output = run(*command(data, tmp_path, "whole", *options, *NO_WORKERS))
+    assert output.count(f"Left out: The scene {data / 'broken'} cannot") == 1 and "as unusable: 1." in output
+    for turn, (stop, status) in enumerate([(signal.SIGTERM, 130), (signal.SIGKILL, -9), (signal.SIGINT, 130)]):
+        words = command(data, tmp_path, "stopped", *options, "--steps-per-eval-all-images", 3)
+        with Command(*words, "--pipeline.datamanager.workers", int(turn == 0), prepare=fork_by_default) as running:
+            running.wait_for("on held-out frames", times=2)
             # As a terminal or a scheduler does, to the workers too.
             job = psutil.Process(running.process.pid)
             for process in (*job.children(recursive=True), job):
                 process.send_signal(stop)
             assert ("Going on from" in running.finish(status)) == (turn > 0)
-        assert not same(weights(tmp_path, "broken"), weights(tmp_path, "whole"))
-    run(*command(capture_dir, tmp_path, "last", "--load-dir", run_dir(tmp_path, "broken") / "nerfstudio_models"))
+        assert not same(weights(tmp_path, "stopped"), weights(tmp_path, "whole"))
+    run(*command(data, tmp_path, "last", *NO_WORKERS, "--load-dir", run_dir(tmp_path, "stopped") / "nerfstudio_models"))
     assert same(weights(tmp_path, "last"), weights(tmp_path, "whole"))
 
 
@@ -156,13 +172,13 @@ def test_two_ranks_of_the_trainer_equal_one(capture_dir, tmp_path):
     assert (first - second).norm() < 0.01 * first.norm()
 
 
-def test_an_unreadable_scene_stops_the_run_by_name_and_the_work_is_saved(scenes, tmp_path):
+def test_a_run_whose_scenes_are_all_unreadable_stops_by_name_and_the_work_is_saved(scenes, tmp_path):
     (tmp_path / "bad").mkdir()
     (tmp_path / "bad" / "transforms.json").write_text("{")
-    (tmp_path / "list.txt").write_text(f"\ufeff{scenes / 'second'}\r\n\r\nbad\r\n", "utf8")
+    (tmp_path / "list.txt").write_text("\ufeffbad\r\n\r\n", "utf8")
     options = "--pipeline.datamanager.eval-data", scenes / "second", *SMALL
     output = run(*command(tmp_path / "list.txt", tmp_path, "run", *options), status=1)
-    assert f"The scene {tmp_path / 'bad'} cannot be used" in output and weights(tmp_path, "run")
+    assert f"in a row could not be made. The scene {tmp_path / 'bad'} cannot" in output and weights(tmp_path, "run")
 
 
 @pytest.mark.parametrize(
@@ -175,6 +191,7 @@ def test_an_unreadable_scene_stops_the_run_by_name_and_the_work_is_saved(scenes,
 )
 def test_what_cannot_run_is_refused(options, message, capture_dir, tmp_path):
     assert message in run(*command(capture_dir, tmp_path, "run", *options), status=1)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_scenes_are_found_in_folders_and_lists(scenes, tmp_path):

@@ -1,0 +1,1 @@
+"""What the method adds to nerfstudio's viewer. `viewer_panel.py` puts these parts together."""
