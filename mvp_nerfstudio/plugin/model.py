@@ -50,7 +50,7 @@ DEPTH_SPAN = 4
 class MVPModelConfig(ModelConfig):
     _target: type = field(default_factory=lambda: MVPModel)
     weights: str = "auto"
-    """auto, released, packaged or a file's path. auto takes the released weights if it can, else the packaged ones."""
+    """auto, released, packaged or a file's path. auto takes the released ones where they do better on the capture."""
     max_gaussians: int | None = None
     """The splat's budget. None follows --quality and the capture's size."""
     sh_degree: int | None = None

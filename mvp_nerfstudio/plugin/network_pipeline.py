@@ -50,6 +50,7 @@ class NetworkDataManagerConfig(MVPDataManagerConfig):
     """Other scenes to score, given as --data is. Either way, the held-out frames of the first eight are scored."""
     workers: int | None = None
     """Processes that prepare view sets, for each device. None suits the device and the data."""
+    leave_out_misfits: tyro.conf.Suppress[bool] = False
     # What --data named. `data` itself becomes the one capture that the viewer, ns-eval and ns-export show.
     scenes: tyro.conf.Suppress[Path | None] = None
 

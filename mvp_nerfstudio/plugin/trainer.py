@@ -20,12 +20,14 @@ from nerfstudio.engine.trainer import Trainer, TrainerConfig
 from nerfstudio.utils import comms, writer
 from nerfstudio.utils.misc import step_check
 
+from mvp_nerfstudio.capture.layouts import capture_name
+from mvp_nerfstudio.capture.solving import SOLVED_FOLDER, VIDEO_SUFFIXES, posed
 from mvp_nerfstudio.files import remove_abandoned, replacing, write_json
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.plugin import run_folder, stored_frames
 from mvp_nerfstudio.plugin.checkpoints import FOLDER, check_checkpoint, latest_step, sound_step, write_checkpoint
 from mvp_nerfstudio.plugin.interruptions import NOTHING_SAVED, interruptions
-from mvp_nerfstudio.plugin.parser import adapted
+from mvp_nerfstudio.plugin.parser import CaptureParserConfig, adapted
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
 from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, review
 from mvp_nerfstudio.plugin.viewer.status import finished
@@ -117,10 +119,11 @@ class MVPTrainerConfig(TrainerConfig):
         """A run is dated when it claims its folder."""
 
     def set_experiment_name(self) -> None:
-        if self.experiment_name is None:
-            super().set_experiment_name()
+        if self.experiment_name is None and (data := self.pipeline.datamanager.data) is not None:
+            name = data.stem if data.suffix.lower() in VIDEO_SUFFIXES else capture_name(data)
             # nerfstudio prints the run's path as it is.
-            self.experiment_name: str | None = UNPRINTABLE.sub("_", str(self.experiment_name))
+            self.experiment_name: str | None = UNPRINTABLE.sub("_", name)
+        super().set_experiment_name()
 
     def _prepare(self) -> None:
         """What the method checks and settles before anything is written."""
@@ -151,6 +154,12 @@ class MVPTrainerConfig(TrainerConfig):
                 f"{self.get_base_dir()} holds another run's result. Give this one another --timestamp or none, "
                 "or delete that folder."
             )
+        manager, folder = self.pipeline.datamanager, self.get_base_dir()
+        if isinstance(manager.dataparser, CaptureParserConfig):
+            # A splat that is refined further fits only the poses that it was made with.
+            checkpoints = self.load_dir or (self.load_checkpoint and self.load_checkpoint.resolve().parent)
+            runs = [*([checkpoints.parent] if checkpoints else []), *folder.parent.iterdir()]
+            manager.data = posed(manager.data, folder / SOLVED_FOLDER, [run / SOLVED_FOLDER for run in runs])
 
     @interruptions.ending_the_command()
     @exit_on_error()

@@ -42,6 +42,6 @@ def _aim_head(predictor: PaperPredictor) -> None:
     else:
         # The blocks have no bias either, but the mean of the last MLP's hidden units is nearly constant.
         last = predictor.pyramid.stage3[-1].get_parameter("mlp.narrow.weight")
-        last += pattern[:, None] * PATTERN_GAIN / last.shape[1]
+        last.add_(pattern[:, None] * PATTERN_GAIN / last.shape[1])
     weight = nn.init.normal_(predictor.head.linear.weight, std=0.1 / width**0.5)
     weight += torch.outer(outputs.repeat(side**2), pattern / width)

@@ -80,8 +80,8 @@ def test_the_run_opens_in_the_stock_commands(taught, tmp_path):
     assert len(read_ply(tmp_path / "splat.ply")) > 1000
 
 
-def test_its_weights_make_a_splat_at_the_size_they_know(taught, capture_dir, tmp_path):
-    options = "--pipeline.model.weights", taught[0] / "network.safetensors", "--max-num-iterations", 0
+def test_its_weights_predict_at_the_size_they_know(taught, capture_dir, tmp_path):
+    options = "--pipeline.model.weights", taught[0] / "network.safetensors", "--pipeline.model.output", "raw"
     assert "Views     4 at 64x45" in train(capture_dir, tmp_path, *options)[1]
 
 

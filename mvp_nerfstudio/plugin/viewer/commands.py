@@ -40,11 +40,13 @@ def offer_export(viewer: Viewer, config: Path) -> None:
             return
         gui.add_markdown("<small>Exports the last saved splat, within the crop box if that is on.</small>")
         kind, name = gui.add_dropdown("Format", list(FORMATS)), gui.add_text("File name", "scene")
+        subject = gui.add_checkbox("Subject only", False, hint="Keep only what the cameras look at.")
         button = gui.add_button("Generate Command", icon=viser.Icon.TERMINAL_2)
 
     @button.on_click
     def _(event: Any) -> None:
         crop = get_crop_string(controls.crop_obb, controls.crop_viewport).replace("_", "-").split()
+        crop += ["--subject"] if subject.value else []
         output = Path(name.value.removesuffix(FORMATS[kind.value]) + FORMATS[kind.value])
         _show(event.client, _to_paste("ns-mvp", "export", "--load-config", config, "--output", output, *crop))
 

@@ -49,7 +49,7 @@ class Visitor:
 
     @property
     def has_moved(self) -> bool:
-        return self._placed_at is None or np.linalg.norm(self._client.camera.position - self._placed_at) > 1e-3
+        return self._placed_at is None or math.dist(self._client.camera.position, self._placed_at) > 1e-3
 
     def place(self, camera: Cameras, pivot: Float[Tensor, "3"], up: Float[Tensor, "3"]) -> None:
         """At `camera` and with its field of view, looking at `pivot`, round which a drag then orbits."""
