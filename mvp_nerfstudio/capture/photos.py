@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from threading import RLock
+from tokenize import TokenError
 
 import numpy as np
 import torch
@@ -102,7 +103,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
             f"{path} could not be read: it is damaged, or no JPEG, PNG, TIFF, WebP, BMP or HEIC photo. "
             "Save raw, EXR and floating-point colour photos as one of those, in 8 or 16 bits."
         ) from error
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, LookupError, EOFError, RuntimeError) as error:
         raise MVPError(
             f"{path} could not be read ({error}). Restore it, or remove its frame from the capture."
         ) from error
@@ -226,5 +227,5 @@ def read_depth(path: Path, height: int, width: int) -> Float[Tensor, "height wid
         values = np.load(path, mmap_mode="r") if path.suffix == ".npy" else np.array(Image.open(path))
         depth = torch.from_numpy(np.array(values, np.float32)).reshape(1, 1, *values.shape[:2])
         return F.interpolate(depth, (height, width), mode="nearest-exact")[0, 0].nan_to_num(0, 0, 0).clamp_min(0)
-    except (OSError, ValueError, RuntimeError, EOFError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, EOFError, SyntaxError, TokenError) as error:
         raise MVPError(f"{path} could not be read as a depth map of one channel ({error}).") from error

@@ -108,6 +108,7 @@ def screen(
 
     def without(frames: list[int]) -> tuple[list[int], Capture, Survey]:
         rest = sorted(set(kept).difference(kept[frame] for frame in frames))
+        capture.forget()
         return rest, (smaller := part(rest)), Survey.of(smaller)
 
     # Where the camera paused for most of the frames, all the others look like strays.

@@ -21,7 +21,9 @@ PERSPECTIVE = {"SIMPLE_PINHOLE": "", "PINHOLE": "", "SIMPLE_RADIAL": "k1", "RADI
 FISHEYE = {"SIMPLE_RADIAL_FISHEYE": "k1", "RADIAL_FISHEYE": "k1 k2", "OPENCV_FISHEYE": "k1 k2 k3 k4"}
 # COLMAP's name for the lens of Project Aria's glasses.
 ALIASES = {"FISHEYE624": "RAD_TAN_THIN_PRISM_FISHEYE"}
-MAX_SIDE = 10**6
+MAX_SIDE, MAX_COORDINATE = 10**6, 1e18
+# A focal length lies between these multiples of the photo's long side, and the principal point within the second.
+SHORTEST, LONGEST = 1e-2, 1e3
 
 
 def colmap_camera(model: str) -> Any:
@@ -49,6 +51,8 @@ def _pose(entry: Entry) -> np.ndarray:
     listed = entry["transform_matrix_start" if "transform_matrix_start" in entry else "transform_matrix"]
     pose = np.array(listed, np.float64).reshape(-1, 4)
     pose = np.vstack([pose, [0, 0, 0, 1]]) if len(pose) == 3 else pose.reshape(4, 4)
+    if np.isfinite(pose).all() and np.abs(pose).max() > MAX_COORDINATE:
+        raise ValueError(f"its pose holds the number {np.abs(pose).max():.3g}")
     with np.errstate(all="ignore"):
         pose[3] = pose[3].round(3)
         # Some tools leave the scene's scale in the rotations.
@@ -67,6 +71,11 @@ def camera_of(entry: Entry, header: Header) -> Cameras:
         raise KeyError("fl_x")
     centre = float(entry.get("cx", width / 2)), float(entry.get("cy", height / 2))
     intrinsics = torch.tensor([fy if fx is None else fx, fx if fy is None else fy, *centre], dtype=torch.float64)
+    if not (intrinsics[:2].min() > SHORTEST * (side := max(width, height)) and intrinsics.abs().max() < LONGEST * side):
+        values = ", ".join(f"{value:.4g}" for value in intrinsics.tolist())
+        raise ValueError(
+            f"its focal lengths and principal point ({values}) are not in pixels of a {width}x{height} photo"
+        )
     camera = Cameras(intrinsics, flip_opengl(torch.from_numpy(_pose(entry))), height, width)
     # The photo may have been made smaller since its pose was solved.
     for columns, rows in (header.size, header.size[::-1]):
