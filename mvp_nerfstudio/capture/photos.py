@@ -114,7 +114,7 @@ def read_header(path: Path) -> Header:
         return Header.of(file)
 
 
-def eight_bit(image: Image.Image, white: float | None = None) -> Image.Image:
+def _eight_bit(image: Image.Image, white: float | None = None) -> Image.Image:
     """RGB, or RGBA if the file can be transparent. A deep image's `white` is 65535 unless given, or 1 in floats."""
     if _is_deep(image):
         white = white or (1 if image.mode == "F" else 65535)
@@ -150,7 +150,7 @@ def _read_mask(
             upright, back = QUARTER_TURNS[photo.orientation]
             image = image.transpose(upright if turned else back)
         _check_shape(image, path, *size[::-1])
-        levels = np.asarray(image if _is_deep(image) else _over(eight_bit(image), (0, 0, 0)).convert("L"))
+        levels = np.asarray(image if _is_deep(image) else _over(_eight_bit(image), (0, 0, 0)).convert("L"))
     # A mask's levels may be as low as 0 and 1.
     shown = levels == 0 if dynamic else levels > levels.max() / 2
     return np.asarray(Image.fromarray(shown * np.uint8(255)).resize(size, Image.Resampling.BOX)) == 255
@@ -206,7 +206,7 @@ def read_photo(
         if not mask_paths:
             file.draft(None, (height, width) if header.turned_for(height, width) else (width, height))
         turned = _follows_exif(header, height, width, turned)
-        image = eight_bit(ImageOps.exif_transpose(file) if turned else file, white)
+        image = _eight_bit(ImageOps.exif_transpose(file) if turned else file, white)
         _check_shape(image, path, height, width)
         shown = [_read_mask(each, image.size, header, turned, dynamic=each != mask_path) for each in mask_paths]
         if image.mode == "RGBA" and not cut_out and not (solid := np.asarray(image.getchannel("A")) > 250).all():
@@ -214,11 +214,6 @@ def read_photo(
         if shown:
             return _masked(image, np.all(shown, axis=0), (width, height), background, cut_out=cut_out)
         return _photo(image.resize((width, height), Image.Resampling.HAMMING), background, cut_out=cut_out)
-
-
-def is_cut_out(path: Path) -> bool:
-    with opened(path) as file:
-        return file.has_transparency_data and (np.asarray(file.convert("RGBA"))[..., 3] < 128).mean() >= 0.2
 
 
 def read_depth(path: Path, height: int, width: int) -> Float[Tensor, "height width"]:

@@ -38,7 +38,8 @@ class MVPDataManagerConfig(FullImageDatamanagerConfig):
     num_views: int | None = None
     """How many training frames the network takes as inputs. None follows --quality, the capture and the weights."""
     input_resolution: int | None = None
-    """The most pixels on the long side of the network's inputs. None follows --quality, the capture and the weights."""
+    """The long side of the network's inputs. Photos are enlarged to it only for the released weights. None follows
+    --quality, the capture and the weights."""
     resolution: int | None = None
     """The most pixels on a photo's long side, for refinement and evaluation. None suits the device."""
     leave_out_misfits: bool = True

@@ -80,11 +80,12 @@ def print_summary(record: dict[str, Any], held_out: dict[str, float] | None, run
     unseen = form.format(**held_out) if held_out else "no frames, so the pictures are of training frames"
     config = f"--load-config {shlex.quote(str(run_dir / 'config.yml'))}"
     export = f"ns-export gaussian-splat {config} --output-dir {shlex.quote(str(run_dir))}"
-    publish = f"ns-mvp export {config} --output {shlex.quote(str(run_dir / 'splat.spz'))}"
+    publish = f"ns-mvp export {config} --output {shlex.quote(str(run_dir / 'scene.html'))}"
     lines = [
         "",
         *([_photos_line(record["photos"])] if "photos" in record else []),
         f"Weights   {source}{note}, sha256 {record['weights']['sha256'][:12]}",
+        *([f"          because {why}"] if (why := record.get("weights_reason")) else []),
         f"Views     {len(record['inputs'])} at {width}x{height}",
         f"Splat     {record['gaussians']:,} Gaussians, {'raw' if raw else str(record['steps']) + ' refinement steps'}",
         f"Seconds   {record['seconds']:.1f} after start-up",

@@ -19,13 +19,18 @@ from mvp_nerfstudio.stereo.depth import COARSE_SIDE
 from mvp_nerfstudio.stereo.matching import VARIANCE_FLOOR, WINDOW
 from mvp_nerfstudio.stereo.survey import Look, Survey, brightness_and_detail
 
-# The share of its detail that is confirmed in a witness, and the least that speaks for a frame.
-WITNESS, SUPPORTED = 0.4, 0.25
+# A witness has this share of its detail confirmed, and this much of the share that the capture's better frames have.
+# Two frames that have swapped poses confirm each other in part.
+WITNESS, OF_THE_BETTER = 0.4, 0.6
+# A smaller share does not speak for a frame.
+SUPPORTED = 0.25
 # So many witnesses are asked. One answers if this share of its points is in view.
 ASKED, IN_VIEW = 6, 0.15
 # With a witness within each gap, in radians, a right pose correlates better than this. A wrong one hardly does.
 NEAR_GAP, NEAR_FIT = 0.5, 0.3
-FAR_GAP, FAR_FIT = 1.0, 0.12
+FAR_GAP, FAR_FIT = 1.2, 0.12
+# A right pose seldom does worse than this with any witness.
+POOR_FIT = 0.2
 # Two other frames within this gap should confirm a frame.
 CROWDED = 0.4
 # No frame is of any use to one that is this far from all, or to one that is so far and outside the capture too.
@@ -59,7 +64,9 @@ def _correlation(a: Float[Tensor, "view height width"], b: Tensor) -> Float[Tens
 
 class Witnesses:
     def __init__(self, survey: Survey) -> None:
-        self.frames = [frame for frame, look in survey.looks.items() if look.share > WITNESS]
+        shares = sorted(look.share for look in survey.looks.values()) or [0]
+        least = max(WITNESS, OF_THE_BETTER * shares[len(shares) * 3 // 4])
+        self.frames = [frame for frame, look in survey.looks.items() if look.share > least]
         self._looks: list[Look] = [survey.looks[frame] for frame in self.frames]
 
     def about(self, capture: Capture, frame: int, gaps: Float[Tensor, " witness"]) -> Testimony | None:
@@ -93,28 +100,33 @@ def strays(poses: Poses, factor: float = STRAY) -> list[int]:
     return sorted(order[first:].tolist())
 
 
-def misfits(capture: Capture, survey: Survey) -> list[int]:
-    """The frames that witnesses contradict, or that nothing confirms although something should."""
+def misfits(capture: Capture, survey: Survey, *, spoilt: bool) -> list[int]:
+    """The frames that witnesses contradict, and with them those that nothing confirms although something should.
+
+    A capture is `spoilt` if some of its frames were left out before.
+    """
     witnesses, viewpoints = Witnesses(survey), survey.viewpoints
     if not witnesses.frames:
         return []
     looked_at = list(survey.looks)
     shares = [survey.looks[looked_at[place]].share for place in viewpoints.nearest(looked_at).tolist()]
-    doubted = [frame for frame in range(len(capture)) if frame not in survey.looks or shares[frame] < SUPPORTED]
+    doubted, outside = sorted(set(range(len(capture))).difference(witnesses.frames)), strays(capture.poses, OUTSIDE)
     capture.read_ahead(doubted)
-    found, unproven, outside = set(), {}, strays(capture.poses, OUTSIDE)
+    found, unconfirmed, unproven = set(), set(), {}
     for frame in doubted:
         gaps = viewpoints.gaps([frame])[0]
         if (testimony := witnesses.about(capture, frame, gaps[witnesses.frames])) is None or testimony.vouches:
             continue
         # The frames of a pause cannot confirm each other.
         (first, second), (nearest, _) = gaps.masked_fill(gaps < PAUSE, torch.inf).topk(2, largest=False)
-        alone = first > (ALONE_OUTSIDE if frame in outside else ALONE)
-        if testimony.contradicts or alone or (second < CROWDED and shares[frame] < SUPPORTED):
+        unproven[frame] = int(nearest)
+        if testimony.contradicts or first > (ALONE_OUTSIDE if frame in outside else ALONE):
             found.add(frame)
-        elif shares[frame] < SUPPORTED:
-            unproven[frame] = int(nearest)
-    # Wrong poses come in runs, so a frame with nothing to speak for it goes with its nearest.
+        elif (second < CROWDED and shares[frame] < SUPPORTED) or (testimony.gap < ALONE and testimony.fit < POOR_FIT):
+            unconfirmed.add(frame)
+    # Shiny or bare things go unconfirmed too, so that counts only where some poses are known to be wrong.
+    found |= unconfirmed if found or spoilt else set()
+    # Wrong poses come in runs, so a frame that no witness vouches for goes with its nearest.
     while more := {frame for frame, nearest in unproven.items() if nearest in found} - found:
         found |= more
     return sorted(found)

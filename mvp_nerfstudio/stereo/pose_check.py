@@ -120,7 +120,8 @@ def screen(
     for _ in range(ROUNDS):
         if survey.agreement < POOR or _shows_nothing(survey):
             break
-        if not (wrong := misfits(capture, survey)) or len(kept) - len(wrong) < 2:
+        wrong = misfits(capture, survey, spoilt=len(kept) < len(everyone))
+        if not wrong or len(kept) - len(wrong) < 2:
             break
         kept, capture, survey = without(wrong)
     verdict = judge(capture, survey)

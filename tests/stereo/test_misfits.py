@@ -39,6 +39,10 @@ def test_a_shuffled_third_is_left_out_and_named(clean):
     assert set(verdict.left_out) - {3} == {0, 1, 2, 4, 5, 6, 7} and "a, b, c" in verdict.doubt and not verdict.misfit
 
 
+def test_neighbours_that_swapped_poses_do_not_vouch_for_each_other(clean):
+    assert screen(posed(clean, clean.poses[[0, 2, 1, *range(3, 24)]])).verdict.left_out in ((1, 2), (0, 1, 2))
+
+
 @pytest.mark.parametrize("spreads", [0.3, 5, 100])
 def test_a_camera_that_has_strayed_is_left_out(clean, spreads):
     poses = clean.poses.clone()

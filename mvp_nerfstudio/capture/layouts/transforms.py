@@ -36,7 +36,7 @@ def _read_file(path: Path) -> Listing:
         splits = {
             split: list(map(str, meta[key])) for split in SPLITS if meta.get(key := f"{split}_filenames") is not None
         }
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else one_line(error)
         raise MVPError(
             f"{path} could not be read as a list of frames ({cause}). Mend it, or write it again."
