@@ -104,7 +104,7 @@ class Subject:
         for _ in range(4):
             distances = (points - centre).norm(dim=1)
             centre = points[distances <= distances.median()].mean(0)
-        radius = float(distances.median()) * 1.2 or 1.0
+        radius = float(distances.median()) * 1.4 or 1.0
         near = distances < FAR * radius
         floor = find_floor(points[near], distances[near].clamp_min(1.5 * radius), about_up, torch.empty(0, 4, 4))
         return Subject(centre, radius, floor.up if floor else about_up, 0, floor)

@@ -12,7 +12,7 @@ import torch
 from mvp_nerfstudio.capture.solving import pairs
 from mvp_nerfstudio.capture.solving.pairs import Pair
 from mvp_nerfstudio.capture.solving.shots import Shot
-from mvp_nerfstudio.capture.solving.soundness import left_by_a_turn, rigid_part
+from mvp_nerfstudio.capture.solving.soundness import Matches, left_by_a_turn, rigid_part
 from mvp_nerfstudio.report import console, progress
 
 
@@ -42,6 +42,8 @@ MODEL = "SIMPLE_RADIAL"
 SELF_CALIBRATING = 10
 # A principal point is believed within this share of the long side from the middle.
 MAX_CENTRE_SHIFT = 0.03
+# Fewer matches than this are no evidence for or against anything.
+MIN_MATCHES = 30
 PICTURES_AT_ONCE, PAIRS_AT_ONCE, PAIRS_LOOKED_AT = 16, 250, 60
 
 
@@ -52,8 +54,8 @@ class Solution:
     """The pictures whose poses can be trusted. COLMAP's id of each is one more."""
 
     @staticmethod
-    def best_of(models: Sequence[pycolmap.Reconstruction]) -> "Solution":
-        found = (Solution(model, {id_ - 1 for id_ in rigid_part(model)}) for model in models)
+    def best_of(models: Sequence[pycolmap.Reconstruction], matches: Sequence[Matches] = ()) -> "Solution":
+        found = (Solution(model, {id_ - 1 for id_ in rigid_part(model, matches)}) for model in models)
         return max(found, key=len, default=Solution(pycolmap.Reconstruction(), set()))
 
     def __len__(self) -> int:
@@ -141,21 +143,22 @@ class Mapper:
         near = pairs.in_sequence(count, self._effort.steps) | pairs.spanning(self._alike)
         self._match(near | pairs.most_alike(self._alike, range(count), self._effort.alike, near))
 
+    def _verified(self) -> list[Matches]:
+        with pycolmap.Database.open(self._database) as database:
+            places = {id_: database.read_keypoints(id_)[:, :2] for id_ in range(1, len(self._shots) + 1)}
+            found = []
+            for pair, geometry in zip(*database.read_two_view_geometries(), strict=True):
+                if len(features := geometry.inlier_matches) >= MIN_MATCHES:
+                    first, second = ids = pycolmap.pair_id_to_image_pair(pair)
+                    found.append(Matches(ids, np.stack([places[first][features[:, 0]], places[second][features[:, 1]]])))
+        return found
+
     def parallax(self) -> float | None:
         """What a turn leaves unexplained in the pairs that moved most, in the long side. None if no pair matches."""
-        with pycolmap.Database.open(self._database) as database:
-            verified = [
-                each
-                for each in zip(*database.read_two_view_geometries(), strict=True)
-                if len(each[1].inlier_matches) >= 30
-            ]
-            found = []
-            for pair, geometry in verified[:: 1 + len(verified) // PAIRS_LOOKED_AT]:
-                points = []
-                for id_, features in zip(pycolmap.pair_id_to_image_pair(pair), geometry.inlier_matches.T, strict=True):
-                    size = torch.tensor(self._shots[id_ - 1].size)
-                    points.append((torch.tensor(database.read_keypoints(id_)[features, :2]) - size / 2) / size.max())
-                found.append(left_by_a_turn(*points))
+        verified, found = self._verified(), []
+        for pair in verified[:: 1 + len(verified) // PAIRS_LOOKED_AT]:
+            sizes = torch.tensor([[self._shots[id_ - 1].size] for id_ in pair.ids])
+            found.append(left_by_a_turn(*(torch.from_numpy(pair.pixels) - sizes / 2) / sizes.amax(2, keepdim=True)))
         return float(np.quantile(found, 0.8)) if found else None
 
     def all_at_once(self) -> Solution:
@@ -163,11 +166,13 @@ class Mapper:
         pycolmap.calibrate_view_graph(self._database, {"random_seed": 0})
         options = pycolmap.GlobalPipelineOptions(num_threads=self._threads, random_seed=0)
         options.mapper.track_required_tracks_per_view = self._effort.tracks
+        # Things that look alike give wrong pairs. Those may be many, but each has few matches.
+        options.mapper.rotation_averaging.reweighting = pycolmap.RotationAveragingReweighting.INLIER_MATCH_COUNT
         options.mapper.ba_num_iterations = 2
         options.mapper.bundle_adjustment.ceres.solver_options.max_num_iterations = 30
         options.mapper.bundle_adjustment.ceres.solver_options.function_tolerance = 1e-4
         models = pycolmap.global_mapping(self._database, self._images, self._scratch / "global", options)
-        return Solution.best_of(list(models.values()))
+        return Solution.best_of(list(models.values()), self._verified())
 
     def one_by_one(self, start: Solution | None = None) -> Solution:
         """Slower, but a weak link does not spoil the rest. With a `start`, the pictures that it lacks are added."""
@@ -190,7 +195,7 @@ class Mapper:
         models = pycolmap.incremental_mapping(
             self._database, self._images, self._scratch / "incremental", options, given
         )
-        return Solution.best_of(list(models.values()))
+        return Solution.best_of(list(models.values()), self._verified())
 
 
 def calibrated(solution: Solution) -> pycolmap.Reconstruction:

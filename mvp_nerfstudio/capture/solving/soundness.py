@@ -1,5 +1,9 @@
 """Whether pictures and their solved poses can be trusted."""
 
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 import networkx
 import numpy as np
 import pycolmap
@@ -13,10 +17,20 @@ from torch import Tensor
 MIN_SHARED_POINTS = 10
 # A point has depth if the rays to it spread by this many radians.
 MIN_PARALLAX = np.radians(1.0)
+# A pose is believed if it explains this share of its picture's matches, to this share of the long side.
+MIN_EXPLAINED, MAX_MISS = 0.7, 0.003
 # A real lens: its focal length in the picture's long side, and by what share it moves the corners.
 MIN_FOCAL, MAX_BARREL, MAX_PINCUSHION = 0.2, -0.4, 0.12
 # The focal lengths that a turn is tried with, in the picture's long side.
 FOCALS = torch.logspace(-1.5, 2, 64, base=2)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Those of two pictures that agree on some motion between them."""
+
+    ids: tuple[int, int]
+    pixels: Float[np.ndarray, "2 match 2"]
 
 
 def left_by_a_turn(first: Float[Tensor, "match 2"], second: Float[Tensor, "match 2"]) -> float:
@@ -40,13 +54,31 @@ def _is_plausible(camera: pycolmap.Camera) -> bool:
     return bool(focal > MIN_FOCAL * max(camera.width, camera.height) and MAX_BARREL < stretch < MAX_PINCUSHION)
 
 
-def rigid_part(model: pycolmap.Reconstruction) -> set[int]:
+def explained(model: pycolmap.Reconstruction, pairs: Iterable[Matches]) -> dict[int, float]:
+    """For each posed image, the share of its matches that lie on their epipolar lines.
+
+    A mapper that was misled, as by two facades that look alike, drops what contradicts it and reports a small error.
+    """
+    posed, fitting, counts = set(model.reg_image_ids()), Counter[int](), Counter[int]()
+    for pair in (pair for pair in pairs if posed.issuperset(pair.ids)):
+        first, second = images = [model.images[id_] for id_ in pair.ids]
+        planes = [image.camera.cam_from_img(pixels) for image, pixels in zip(images, pair.pixels, strict=True)]
+        essential = pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse())
+        limit = MAX_MISS * max(first.camera.width, first.camera.height) / first.camera.focal_length
+        fits = np.array(pycolmap.compute_squared_sampson_error(*planes, essential)) < limit**2
+        fitting.update(dict.fromkeys(pair.ids, int(fits.sum())))
+        counts.update(dict.fromkeys(pair.ids, len(fits)))
+    return {id_: fitting[id_] / count for id_, count in counts.items()}
+
+
+def rigid_part(model: pycolmap.Reconstruction, pairs: Iterable[Matches] = ()) -> set[int]:
     """The ids of the most images that the model holds together in one scale.
 
     A mapper also reports images that hang on by a few points, parts that meet in a single image, whose scales are then
     unrelated, and parts that have collapsed into one spot, whose points then have no depth.
     """
-    posed = (model.images[id_] for id_ in model.reg_image_ids())
+    shares = explained(model, pairs)
+    posed = (model.images[id_] for id_ in model.reg_image_ids() if shares.get(id_, 1) >= MIN_EXPLAINED)
     centres = {image.image_id: image.projection_center() for image in posed if _is_plausible(image.camera)}
     images, points = [], []
     for number, point in enumerate(model.points3D.values()):

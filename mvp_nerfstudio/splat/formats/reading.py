@@ -48,8 +48,9 @@ def read_splat(path: Path, spz_axes: Axes = "spec") -> Splat:
         found = GaussForge().convert(path.read_bytes(), kind, "ply")
     except OSError as error:
         raise MVPError(f"{path} could not be read ({one_line(error)}).") from error
-    if "error" in found:
-        raise MVPError(f"{path} is damaged, or holds something other than Gaussians ({found['error']}).")
+    if "error" in found or not found["data"].partition(b"end_header\n")[2]:
+        cause = found.get("error", "none were found")
+        raise MVPError(f"{path} is damaged, or holds something other than Gaussians ({cause}).")
     splat = _parsed(found["data"])
     splat = splat.with_sh_degree(min(splat.sh_degree, 3)).drawable()
     if not len(splat):
