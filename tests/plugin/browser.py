@@ -72,7 +72,7 @@ class Tab:
 
     @property
     def box(self):
-        return self.page.locator("canvas").first.bounding_box()
+        return self.page.locator("canvas").last.bounding_box()
 
     def canvas(self):
         return _pixels(self.page.screenshot(clip=self.box))
