@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -20,6 +21,7 @@ from mvp_nerfstudio.memory import check_memory
 from mvp_nerfstudio.network.feeding import fed_size, fed_views, in_whole_groups
 from mvp_nerfstudio.network.head import BACKGROUND
 from mvp_nerfstudio.network.prediction import Prediction
+from mvp_nerfstudio.network.windows import Windows
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import near_plane
 from mvp_nerfstudio.report import MVPError, console, progress, quiet
@@ -42,8 +44,6 @@ BACKDROP_GAUSSIANS, BACKDROP_FRAMES, BACKDROP_RESOLUTION = 4000, 48, 96
 START_SHARE = 0.5
 # The near plane is no farther than this share of the depth of the closest frames.
 NEAR_SHARE = 0.03
-# When memory runs out, windows shrink no further than this. Then the views become fewer.
-LEAST_WINDOW = 16
 
 
 class _NetworkOutOfMemory(torch.OutOfMemoryError):
@@ -78,14 +78,15 @@ class Job:
         # Whether a prediction that is no better than a flat colour is an error.
         self.refuses_flat = False
         self._network: MVPNetwork | None = None
-        self._withheld: Sequence[int] = ()
-        self._raw = False
+        self._windows: Windows | None = None
         self._kept: Splat | None = None
-        self._take([list(inputs)])
+        self._take(inputs)
 
-    def _take(self, windows: list[list[int]]) -> None:
-        self._windows, self.inputs = windows, [frame for window in windows for frame in window]
-        self.check = SpotCheck(self.capture, self.inputs, self.settings.input_resolution, self.near)
+    def _take(self, inputs: Sequence[int]) -> None:
+        self.inputs, self.check = (
+            list(inputs),
+            SpotCheck(self.capture, inputs, self.settings.input_resolution, self.near),
+        )
 
     @staticmethod
     def plan(
@@ -103,14 +104,15 @@ class Job:
 
         Only refinement sees the `withheld` frames. The job lets go of the network before that, to free its memory.
         """
-        at_once = len(capture) if raw else network.predictor.views_at_once or len(capture)
+        at_once = None if raw else network.predictor.views_at_once
 
         def checked_settings(viewpoints: Viewpoints) -> Settings:
             settings = default_settings(capture, viewpoints, network.predictor, quality)
             views = in_whole_groups(network.config, min(settings.num_views, len(capture) - len(withheld)))
             settings = replace(settings, num_views=views, match_exposure=match_exposure).overridden(**choices)
             height, width = fed_size(capture, [0], network.config, settings.input_resolution)
-            check_memory(network, settings, min(settings.num_views, len(capture), at_once), height * width, raw=raw)
+            views = min(settings.num_views, len(capture), at_once or len(capture))
+            check_memory(network, settings, views, height * width, raw=raw)
             return settings
 
         if survey is None:
@@ -118,13 +120,12 @@ class Job:
             checked_settings(Viewpoints(capture.poses))
             survey = Survey.of(capture)
         viewpoints, settings = survey.viewpoints, checked_settings(survey.viewpoints)
-        chosen = _cover(capture, viewpoints, settings.num_views, withheld)
-        windows = _in_windows(viewpoints, chosen, at_once, network.config.group_size)
-        inputs = [frame for window in windows for frame in window]
+        windows = Windows(capture, viewpoints, network.config, settings.num_views, at_once, withheld)
+        inputs = windows.frames
         near = near_plane(capture.poses[inputs])
         near = near if raw else min(near, NEAR_SHARE * float(viewpoints.depths.quantile(0.05)))
         job = Job(capture, inputs, settings, near, survey)
-        job._network, job._windows, job._withheld, job._raw = network, windows, withheld, raw
+        job._network, job._windows = network, windows
         job.origin, job.device, job.group_size = network.origin, network.device, network.config.group_size
         job.input_size = fed_size(capture, inputs, network.config, settings.input_resolution)
         return job
@@ -161,18 +162,14 @@ class Job:
             gc.collect()
 
     def _take_fewer_views(self) -> bool:
-        """Half as many at once. A network that takes windows goes on seeing all its views for as long as it can."""
-        assert self._network is not None
-        before, chosen = max(map(len, self._windows)), self.inputs
-        if (at_once := in_whole_groups(self._network.config, before // 2)) < LIMITS["num_views"][0]:
+        if (before := self._windows) is None or (after := before.halved()) is None:
             return False
-        if self._network.predictor.views_at_once and at_once >= LEAST_WINDOW and not self._raw:
-            console.print(f"The GPU ran out of memory: trying again with {at_once} views at a time, not {before}.")
-        else:
-            chosen = _cover(self.capture, self.survey.viewpoints, at_once * len(self._windows), self._withheld)
-            console.print(f"The GPU ran out of memory: trying again with {len(chosen)} views, not {len(self.inputs)}.")
-        self.settings = replace(self.settings, num_views=len(chosen), budget_may_grow=False)
-        self._take(_in_windows(self.survey.viewpoints, chosen, at_once, self.group_size))
+        views = f"{after.count} views, not {len(self.inputs)}"
+        if after.count == len(self.inputs):
+            views = f"{after.largest} views at a time, not {before.largest}"
+        console.print(f"The GPU ran out of memory: trying again with {views}.")
+        self._windows, self.settings = after, replace(self.settings, num_views=after.count, budget_may_grow=False)
+        self._take(after.frames)
         return True
 
     def _halve_budget(self) -> bool:
@@ -181,7 +178,7 @@ class Job:
             return False
         console.print(f"The GPU ran out of memory: trying again with a budget of {budget:,} Gaussians, not {before:,}.")
         self.settings = replace(self.settings, max_gaussians=budget, budget_may_grow=False)
-        self._take(self._windows)
+        self._take(self.inputs)
         return True
 
     def _unmasked(self, frames: list[int], stream: Iterable[Gaussians]) -> Iterator[Gaussians]:
@@ -200,7 +197,7 @@ class Job:
                 "The network predicted nothing visible. Check the weights, the masks and that the poses fit the photos."
             )
         if self.capture.background is None:
-            chosen = _cover(self.capture, self.survey.viewpoints, BACKDROP_FRAMES, self._withheld)
+            chosen = (self._windows or self.survey.viewpoints).cover(BACKDROP_FRAMES)
             self.capture.read_ahead(chosen)
             frames = [self.capture.frame(index, BACKDROP_RESOLUTION) for index in chosen]
             splat = add_backdrop(splat, frames, budget, self.near)
@@ -223,9 +220,8 @@ class Job:
 
     def _refuse_flat(self, splat: Splat, background: Background) -> None:
         """On the network's own inputs, where a good one cannot fail for want of views, and before the backdrop."""
-        judges = Judges(
-            self.capture, [self.inputs[view] for view in cover(self.capture.poses[self.inputs], MOST_JUDGES)]
-        )
+        chosen = cover(self.capture.poses[self.inputs], MOST_JUDGES)
+        judges = Judges(self.capture, [self.inputs[view] for view in chosen])
         if not (score := judges.psnr(splat, self.near, background)) > (flat := judges.flat_psnr()):
             name = self.origin.path if self.origin else "the network"
             raise MVPError(
@@ -237,11 +233,11 @@ class Job:
         """`culled` gives each window's survivors for a budget. One that costs too much is reported, and may grow."""
         for factor in BUDGET_FACTORS:
             budget, parts, survived = factor * self._start_budget, list[Splat](), 0
-            for survivors, background in culled(budget):  # noqa: B007
+            for survivors, behind in culled(budget):
                 if not parts:
                     console.print(f"Compacting to at most {budget:,} Gaussians")
                 parts.append(compaction.merge(survivors, self._share(budget, len(survivors.cameras)), self.near))
-                survived += len(survivors.clusters)
+                survived, background = survived + len(survivors.clusters), behind
                 del survivors
             splat = Splat.cat(parts)
             if factor == 1:
@@ -265,7 +261,7 @@ class Job:
         survivors = self._cull(self.inputs, stream, cameras, self._start_budget)
         return self._compacted(lambda _: [(survivors, background)])
 
-    def _culled_windows(self, budget: int) -> Iterator[tuple[Survivors, Background]]:
+    def _culled_windows(self, windows: list[list[int]], budget: int) -> Iterator[tuple[Survivors, Background]]:
         """Each is merged before the next is predicted, so memory does not grow with their number."""
 
         @quiet()
@@ -274,11 +270,11 @@ class Job:
             watched = budget == self._start_budget
             return self._cull(frames, prediction.drained(), prediction.cameras, share, watched), prediction.background
 
-        return map(culled, progress(self._windows, "Predicting window by window", len(self._windows)))
+        return map(culled, progress(windows, "Predicting window by window", len(windows)))
 
     def _predict_and_compact(self) -> Splat:
-        if len(self._windows) > 1:
-            return self._compacted(self._culled_windows)
+        if self._windows and len(windows := self._windows.each) > 1:
+            return self._compacted(partial(self._culled_windows, windows))
         prediction = self._encode(self.inputs)[0]
         return self.compact(prediction.drained(), prediction.cameras, prediction.background)
 
@@ -312,12 +308,3 @@ class Job:
             splat = self.refinement(splat, seed).finish()
         self.psnr["refinement"] = self.check.psnr(splat)
         return splat
-
-
-def _cover(capture: Capture, viewpoints: Viewpoints, count: int, withheld: Sequence[int]) -> list[int]:
-    frames = sorted(set(range(len(capture))) - set(withheld))
-    return [frames[place] for place in Viewpoints(capture.poses[frames], viewpoints.depths[frames]).cover(count)]
-
-
-def _in_windows(viewpoints: Viewpoints, frames: list[int], at_once: int, group_size: int) -> list[list[int]]:
-    return [viewpoints.in_groups(window, group_size) for window in viewpoints.windows(frames, at_once)]

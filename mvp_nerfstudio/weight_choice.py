@@ -102,6 +102,8 @@ def _trial(packaged: Job, plan: Callable[..., Job], *, raw: bool) -> tuple[Job |
         released = plan("released", judges=frames)
         console.print(f"Trying the released weights on {len(released.inputs)} views")
         theirs = judges.psnr(released.keep_feed_forward(), released.near)
+        if released.settings.max_gaussians < packaged.settings.max_gaussians:
+            return None, "the released ones fit in memory only with fewer Gaussians"
         with quiet():
             rival = plan("packaged", judges=frames)
             ours = judges.psnr(rival.feed_forward(), rival.near)

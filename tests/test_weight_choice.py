@@ -13,6 +13,7 @@ from mvp_nerfstudio.evaluation.judges import Judges
 from mvp_nerfstudio.network.paper import PaperPredictor
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.report import MVPError
+from mvp_nerfstudio.splat import compaction
 from mvp_nerfstudio.stereo.survey import Survey
 from mvp_nerfstudio.weight_choice import choose, judging_frames
 from tests import wall
@@ -165,6 +166,19 @@ def test_auto_falls_back_when_the_released_network_runs_out_of_memory(hub, chose
     monkeypatch.setattr(PaperPredictor, "forward", exhausted)
     choice = chosen("auto")
     assert choice.job.origin.source == "packaged" and "ran out of memory" in choice.reason
+
+
+def test_auto_gives_up_no_gaussians_to_make_room_for_the_released_network(hub, chosen, monkeypatch):
+    cull, failures = compaction.cull, [torch.OutOfMemoryError] * 2
+
+    def short_of_memory(*arguments):
+        if failures:
+            raise failures.pop()
+        return cull(*arguments)
+
+    monkeypatch.setattr(compaction, "cull", short_of_memory)
+    choice = chosen("auto")
+    assert choice.job.settings.max_gaussians == 60_000 and "only with fewer Gaussians" in choice.reason
 
 
 def test_a_raw_run_predicts_afresh_with_the_winner(hub, chosen):

@@ -142,11 +142,11 @@ class MVPPipeline(VanillaPipeline):
 
     def restore(self, stored: dict[str, Any]) -> None:
         self.model.restore(stored, stored["record"]["weights"])
-        self._keep(stored["record"])
         # nerfstudio's frame depends on all the poses, so it shifts when a capture gains or loses a photo.
         now = self.datamanager.capture_to_run()
         if stored.get("capture_to_run", now.stored()) != now.stored():
             self.model.move(now.after(Similarity.restored(stored["capture_to_run"]).inverse()))
+        self._keep(stored["record"])
 
     @exit_on_error()
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
