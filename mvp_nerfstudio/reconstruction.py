@@ -136,7 +136,7 @@ def reconstruct(
     cameras = [camera.to(torch.float64).moved(back) for camera in capture.cameras]
     behind = torch.zeros(3) if capture.background is None else capture.background.cpu()
     exhibit = Exhibit(splat, screened.capture.cameras, job.near, back, behind, to_box=back)
-    seconds, origin = perf_counter() - start, job.origin and job.origin.source
+    seconds, origin = perf_counter() - start, job.origin.source if job.origin else None
     return Reconstruction(
         splat.moved(back), inputs, job.psnr, screened.verdict, seconds, origin, choice.reason, cameras, exhibit
     )

@@ -1,8 +1,8 @@
 """Compaction: a stream of pixel Gaussians to a splat within a budget, with one opacity each.
 
 Phase one takes each view on its own: it settles the opacities, culls, merges down to the view's share and keeps a
-small depth map. Phase two drops what other views see through, merges across views and keeps what contributes most.
-Nothing here depends on which weights made the Gaussians.
+small depth map. Phase two drops what other views see through or see better, merges across views and keeps what
+contributes most. Nothing here depends on which weights made the Gaussians.
 """
 
 from collections.abc import Iterable
@@ -40,6 +40,9 @@ MIN_THICKNESS, THICKNESSES = 0.01, 6
 # A floater just outside a frame is in front of the next view along. So a view also judges what no two views confirm in
 # this share of a frame around it, by the depths at its edge, which must be this much farther.
 MARGIN, FAR_BEHIND = 0.2, 0.5
+# A far view's Gaussians blur what a near one draws. So they go where a view that is this many times finer sees their
+# place, its own surface being no more than this share nearer.
+FINER, UNHIDDEN = 1.8, 0.05
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ def cull(stream: Iterable[Gaussians], cameras: Cameras, budget: int) -> Survivor
     return Survivors(Clusters.cat(clusters), cameras, torch.stack(depths))
 
 
-def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
+def _overruled(survivors: Survivors, judges: list[int]) -> Tensor:
+    """The survivors that the judges see through, or see better."""
     cameras, depths = survivors.cameras.resized(*survivors.depths.shape[1:])[judges], survivors.depths[judges]
     means, margin = survivors.clusters.means, round(MARGIN * max(depths.shape[1:]))
     cameras = cameras.widened(margin)
@@ -107,22 +111,26 @@ def _in_free_space(survivors: Survivors, judges: list[int]) -> Tensor:
     steps = torch.cdist(cameras.centres, centres).kthvalue(min(5, len(centres)), dim=1, keepdim=True).values
     blur = DISPARITY / (survivors.cameras.intrinsics[judges, :1] * steps).clamp_min(1e-20)
 
-    def outvoted(points: Float[Tensor, "point 3"]) -> Tensor:
+    focals = survivors.cameras.intrinsics[judges, :2].mean(1, keepdim=True)
+
+    def overruled(points: Float[Tensor, "point 3"], footprints: Float[Tensor, " point"]) -> Tensor:
         surface, depth = cameras.look_up(in_frame, points)
         behind, allowed = surface - depth, torch.addcmul(same, blur, surface).mul_(depth)
         agreeing, seen_through = (behind.abs() < allowed).sum(0), (behind > allowed) & (surface > 0)
         doubtful = (agreeing < 2).nonzero()[:, 0]
         seen_through[:, doubtful] |= gaps(extended, points[doubtful]) > same.clamp_min(FAR_BEHIND)
-        return seen_through.sum(0) > agreeing
+        seen_better = (behind > -UNHIDDEN * depth) & (surface > 0) & (FINER * depth < focals * footprints)
+        return (seen_through.sum(0) > agreeing) | seen_better.any(0)
 
-    return torch.cat([outvoted(part) for part in means.split(8192 if depths.device.type == "cpu" else 2**19)])
+    size = 8192 if depths.device.type == "cpu" else 2**19
+    return torch.cat(list(map(overruled, means.split(size), survivors.clusters.footprints.split(size))))
 
 
 def merge(survivors: Survivors, budget: int, near: float) -> Splat:
     """Phase two. The result is in curve order, which lets the rasteriser skip unseen Gaussians in runs."""
     cameras, centre = survivors.cameras, survivors.cameras.centres.mean(0)
     judges = cover(cameras.camera_to_world, MAX_JUDGES)
-    clusters = survivors.clusters[~_in_free_space(survivors, judges)]
+    clusters = survivors.clusters[~_overruled(survivors, judges)]
     splat = clusters.merged(int(CANDIDATES_PER_GAUSSIAN * budget), centre).to_splat()
     if len(splat) == 0:
         return splat

@@ -1,6 +1,6 @@
 """Doing the same for each view, which is written for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 import torch
@@ -15,6 +15,7 @@ PIXELS_AT_ONCE = 2**20
 def for_each_view(work: Callable[[Tensor], tuple[Tensor, ...]], cameras: Cameras) -> tuple[Tensor, ...]:
     """The stacked results. `work` is given a view's number as a tensor of one element, and must suit `torch.vmap`."""
     numbers = torch.arange(len(cameras), device=cameras.centres.device)[:, None]
+    parts: Iterator[tuple[Tensor, ...]]
     if numbers.is_cuda:
         parts = map(torch.vmap(work), numbers.split(max(1, PIXELS_AT_ONCE // (cameras.height * cameras.width))))
     else:

@@ -154,5 +154,7 @@ def test_a_pose_that_contradicts_its_matches_is_not_trusted(model):
     pairs = [Matches((a, b), np.stack([pixels[a], pixels[b]])) for a in pixels for b in pixels if a < b]
     assert len(rigid_part(model, pairs)) == 9
     frame = model.images[4].frame
-    frame.rig_from_world = pycolmap.Rigid3d(pycolmap.Rotation3d(np.array([0.05, 0.05, 0.1])), [0, 0, 0]) * frame.rig_from_world
+    frame.rig_from_world = (
+        pycolmap.Rigid3d(pycolmap.Rotation3d(np.array([0.05, 0.05, 0.1])), [0, 0, 0]) * frame.rig_from_world
+    )
     assert rigid_part(model, pairs) == set(range(1, 10)) - {4}

@@ -150,7 +150,9 @@ class Mapper:
             for pair, geometry in zip(*database.read_two_view_geometries(), strict=True):
                 if len(features := geometry.inlier_matches) >= MIN_MATCHES:
                     first, second = ids = pycolmap.pair_id_to_image_pair(pair)
-                    found.append(Matches(ids, np.stack([places[first][features[:, 0]], places[second][features[:, 1]]])))
+                    found.append(
+                        Matches(ids, np.stack([places[first][features[:, 0]], places[second][features[:, 1]]]))
+                    )
         return found
 
     def parallax(self) -> float | None:

@@ -64,8 +64,9 @@ def _from_photo(number: int, path: Path, mask: Path | None, folder: Path) -> Sho
     if photo.mask is not None:
         _save(Image.fromarray(255 * photo.mask.byte().numpy()), folder / "masks" / f"{name}.png")
     equivalent = tags.get("FocalLengthIn35mmFilm")
-    known = isinstance(equivalent, int) and equivalent > 0
-    focal = equivalent / FULL_FRAME_DIAGONAL_MM * math.hypot(width, height) if known else None
+    focal = None
+    if isinstance(equivalent, int) and equivalent > 0:
+        focal = equivalent / FULL_FRAME_DIAGONAL_MM * math.hypot(width, height)
     lens = tuple(str(tags.get(tag)) for tag in LENS_TAGS)
     return Shot(name, path.name, (width, height), lens, focal, photo.mask is not None)
 

@@ -1,7 +1,7 @@
 """Places to walk in, in metres: where a sweep meets open sky, far hills, blank walls and things close by."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 
@@ -76,8 +76,9 @@ def _open_country(builder: Builder) -> Material:
 
 def _outdoor_thing(builder: Builder, foot: Vector, foliage: Material) -> None:
     random, tree = builder.random, partial(things.tree, foliage=foliage)
-    choices = (tree, 6), (tree, 6), (tree, 1.5), (things.pole, 5), (things.fence, 2.2), (things.machine, 4)
-    thing, size = random.choice([*choices, (things.block, 1.3), (things.sheet, 3)])
+    choices: list[tuple[Callable[..., None], float]] = [(tree, 6), (tree, 6), (tree, 1.5), (things.pole, 5)]
+    choices += [(things.fence, 2.2), (things.machine, 4), (things.block, 1.3), (things.sheet, 3)]
+    thing, size = random.choice(choices)
     thing(builder.place(foot, size * random.uniform(0.6, 1.4)))
 
 
