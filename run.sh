@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 task=${1:-}
 case $task in
   setup | demo) extras="" programs="" ;;
-  test) extras="[dev]" programs="chromium" ;;
+  test) extras="[dev]" programs="chromium npm" ;;
   *) echo "usage: $0 setup | demo | test [pytest options]" >&2; exit 2 ;;
 esac
 shift
@@ -49,7 +49,12 @@ fi
 
 case $task in
   setup) echo "Ready. Run: source .venv/bin/activate" ;;
-  test) pytest --numprocesses 2 --dist loadfile "$@" ;;
+  test)
+    # The tests of an exported page give the browser this copy of its viewer.
+    viewer=$(sed -n 's/^VIEWER = "\(.*\)"$/\1/p' mvp_nerfstudio/splat/formats/page.py)
+    npm ls --prefix . "$viewer" >/dev/null || npm install --prefix . --no-save --legacy-peer-deps --ignore-scripts "$viewer"
+    pytest --numprocesses 2 --dist loadfile "$@"
+    ;;
   demo)
     [[ -f demo/scene/transforms.json ]] || { rm -rf demo/scene && ns-mvp scene demo/scene; }
     stamp=$(date +%Y-%m-%d_%H%M%S)

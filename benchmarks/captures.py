@@ -67,12 +67,13 @@ def main(
             work / f"{capture.name}-{long_side}-{variant}-{quality}{'-matched' * match_exposure}",
             ["--long-side", str(long_side)],
         )
-        data, run = folder / "data", folder / "outputs" / "data" / "mvp" / "run"
+        data = folder / "data"
         subprocess.run([sys.executable, scorer, "split", capture, data, *size], check=True)
         change = disguise(data, variant)
-        train = ["ns-train", "mvp", "--data", data, "--output-dir", folder / "outputs", "--timestamp", "run"]
+        train = ["ns-train", "mvp", "--data", data, "--output-dir", folder / "outputs"]
         train += ["--quality", quality, "--pipeline.model.match-exposure", match_exposure]
         seconds, memory = timed([*train, "--pipeline.model.weights", "packaged"], folder / "train.log")
+        run = max(folder.glob("outputs/data/mvp/*"))
         export = ["ns-export", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", folder]
         export_seconds, _ = timed(export, folder / "export.log")
 

@@ -72,15 +72,15 @@ def main(sizes: tuple[Size, ...] = ("small", "large"), paper_views: tuple[int, .
             row(title, *timed(list(command), folder / "log"))
 
         def train(title: str, data: Path, weights: object, *options: object) -> None:
-            place = "--output-dir", folder / "runs", "--timestamp", "run"
+            place = "--output-dir", folder / "runs"
             run(title, "ns-train", "mvp", "--data", data, *place, "--pipeline.model.weights", weights, *options)
 
         run("ns-export --help", "ns-export", "--help")
         for size in sizes:
-            config = "--load-config", folder / "runs" / size / "mvp" / "run" / "config.yml"
             train("ns-train mvp, {0} photos of {2}x{1}".format(*SIZES[size]), capture(size), "packaged")
+            config = "--load-config", max(folder.glob(f"runs/{size}/mvp/*/config.yml"))
             run("  ns-export gaussian-splat", "ns-export", "gaussian-splat", *config, "--output-dir", folder)
-            for kind in ("ply", "spz", "sog"):
+            for kind in ("ply", "spz", "sog", "html"):
                 run(f"  ns-mvp export, .{kind}", "ns-mvp", "export", *config, "--output", folder / f"splat.{kind}")
             run("  ns-eval", "ns-eval", *config, "--output-path", folder / "eval.json")
             run("  ns-render dataset", "ns-render", "dataset", *config, "--output-path", folder / "pictures")

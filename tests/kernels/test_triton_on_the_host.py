@@ -16,6 +16,7 @@ from mvp_nerfstudio.network.config import NetworkConfig
 from mvp_nerfstudio.network.ops import Ops
 from mvp_nerfstudio.render.view import View
 from mvp_nerfstudio.splat import loss, ssim
+from mvp_nerfstudio.splat.descent import fresh_rows, to_blocks
 from mvp_nerfstudio.stereo import matching
 from mvp_nerfstudio.training.procedural import orbit
 from tests.helpers import golden_network, random_splat, relative_error, tilted_camera
@@ -86,6 +87,7 @@ def compile_for(capability):
     from triton.backends.compiler import GPUTarget
 
     from mvp_nerfstudio.network.ops.cuda import TritonOps
+    from mvp_nerfstudio.splat.descent_cuda import CudaDescent
 
     class Driver:
         get_current_device = get_current_stream = staticmethod(lambda *_: 0)
@@ -98,8 +100,13 @@ def compile_for(capability):
 
     triton.runtime.driver.set_active(Driver)
     triton.JITFunction.run, TritonOps._error = only_compile, lambda *_: 0
-    errors()
-    assert len(shared) == 10 and max(shared.values()) <= SHARED_BYTES
+    # No kernel writes its results, and some of those are sizes.
+    torch.Tensor.new_empty = torch.Tensor.new_zeros
+    errors(), rasteriser_errors()
+    descent = CudaDescent(to_blocks(fresh_rows(random_splat(90, 2))))
+    planes = descent.draw(View.of(tilted_camera(13, 18), 0.01, 0.3, with_depth=False))
+    descent.descend(planes, torch.ones(15), tally=True)
+    assert len(shared) == 17 and max(shared.values()) <= SHARED_BYTES, shared
 
 
 @pytest.mark.parametrize(("call", "interpreted"), [("interpret()", "1"), ("compile_for(86)", "0")])

@@ -88,12 +88,10 @@ def test_the_page_opens_on_our_own_picture_of_a_filmed_view_and_orbits(made):
         page.mouse.move(160, 90, steps=2)
         page.mouse.up()
         assert any(psnr(picture(io.BytesIO(page.screenshot())), first) < 20 for _ in range(50))
-    print("PSNR", psnr(first, expected))
     assert psnr(first, expected) > 30
     filmed = torch.nn.functional.interpolate(
         torch.from_numpy(walk()).permute(0, 3, 1, 2) / 255, (180, 240), mode="area"
     )
-    print("PSNR", max(psnr(first, frame) for frame in filmed))
     assert max(psnr(first, frame) for frame in filmed) > 19
 
 
