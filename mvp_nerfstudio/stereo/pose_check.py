@@ -9,7 +9,7 @@ from mvp_nerfstudio.capture.layouts.listing import some_of
 from mvp_nerfstudio.capture.selection import Viewpoints
 from mvp_nerfstudio.report import console
 from mvp_nerfstudio.stereo.misfits import BLANK, misfits, strays
-from mvp_nerfstudio.stereo.survey import Survey, agreement, look_at
+from mvp_nerfstudio.stereo.survey import CONTRAST, Survey, agreement, look_at
 
 FRAMES = 32
 # On real captures, right poses agree to 0.4 and more, and wrong or shuffled ones to 0.08 or less.
@@ -65,7 +65,7 @@ def _shows_nothing(survey: Survey) -> str | None:
     looks = survey.looks.values()
     if not looks:
         return None
-    if not any(look.detail for look in looks):
+    if not any(look.detail or look.grey.std() > CONTRAST for look in looks):
         return (
             "The photos show no detail: they are blank, or masked all over. Check how they and their masks were saved."
         )

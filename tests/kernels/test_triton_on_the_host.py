@@ -106,7 +106,7 @@ def compile_for(capability):
     descent = CudaDescent(to_blocks(fresh_rows(random_splat(90, 2))))
     planes = descent.draw(View.of(tilted_camera(13, 18), 0.01, 0.3, with_depth=False))
     descent.descend(planes, torch.ones(15), tally=True)
-    assert len(shared) == 17 and max(shared.values()) <= SHARED_BYTES, shared
+    assert len(shared) == 18 and max(shared.values()) <= SHARED_BYTES, shared
 
 
 @pytest.mark.parametrize(("call", "interpreted"), [("interpret()", "1"), ("compile_for(86)", "0")])

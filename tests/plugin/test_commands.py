@@ -224,7 +224,7 @@ def test_a_newer_or_incomplete_checkpoint_is_refused(trained, capture_dir, tmp_p
 @pytest.mark.parametrize(
     ("spoil", "options", "message"),
     [
-        (lambda folder: (folder / "transforms.json").unlink(), [], "transforms.json"),
+        (lambda folder: os.truncate(folder / "transforms.json", 100), [], "transforms.json"),
         (
             lambda folder: os.truncate(folder / "images" / "frame_00002.png", 500),
             [],

@@ -179,7 +179,7 @@ def test_a_finished_run_in_a_browser(viewer, tmp_path):
         assert ((hues[1] > 0.7) & (hues[0] < 0.7)).float().mean() > 0.03
 
         tab.page.get_by_role("tab", name="Export").click()
-        tab.page.get_by_label("File name").fill("my scene")
+        tab.page.locator('input[value="scene"]').fill("my scene")
         words = command_given(tab)
         assert words[:7] == [
             "ns-mvp",

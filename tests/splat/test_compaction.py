@@ -92,8 +92,22 @@ def test_what_more_views_see_through_than_confirm_goes(point, seen_by, stays):
         column, row, depth = cameras[view].project(point)[:, 0]
         depths[view, int(row), int(column)] = depth
     gaussians = replace(random_gaussians(1601), means=torch.cat([point, wall]))
-    survivors = compaction.Survivors(Clusters.of(gaussians, torch.ones(1601), torch.ones(1601)), cameras, depths)
-    assert compaction._in_free_space(survivors, list(range(6))).tolist() == [not stays] + [False] * 1600
+    footprints = gaussians.means[:, 2] / 40
+    survivors = compaction.Survivors(Clusters.of(gaussians, torch.ones(1601), footprints), cameras, depths)
+    assert compaction._overruled(survivors, list(range(6))).tolist() == [not stays] + [False] * 1600
+
+
+@pytest.mark.parametrize(("surface", "stays"), [(1.0, False), (0.5, True)], ids=["in its view", "hidden from it"])
+def test_what_a_much_nearer_view_sees_too_goes(surface, stays):
+    poses = torch.eye(4).repeat(3, 1, 1)
+    poses[1, 0, 3], poses[2, 2, 3] = 0.1, 3
+    cameras = Cameras(torch.tensor([40.0, 40, 20, 20]).repeat(3, 1), poses, 40, 40)
+    depths = torch.tensor([4, 4, surface])[:, None, None].expand(3, 40, 40)
+    # On a wall: a far view's point that the near view has in its frame, one that it has not, and the near view's own.
+    gaussians = replace(random_gaussians(3), means=torch.tensor([[0.0, 0, 4], [1.5, 0, 4], [0, 0, 3 + surface]]))
+    clusters = Clusters.of(gaussians, torch.ones(3), torch.tensor([4, 4, surface]) / 40)
+    overruled = compaction._overruled(compaction.Survivors(clusters, cameras, depths), [0, 1, 2])
+    assert overruled[:2].tolist() == [not stays, False] and (stays or not overruled[2])
 
 
 def test_a_backdrop_is_far_away_and_is_made_coarser_to_fit():

@@ -46,12 +46,12 @@ def test_all_views_at_once_give_what_one_at_a_time_does(monkeypatch):
 
 
 def test_teaching_mends_the_depths_that_it_is_shown():
-    views, truth = unseen_scene("hall", 4)
+    views, truth = unseen_scene("hall")
     reading = signs.read(depth.sweep_views(views))
     shown = Lesson(reading.signs, reading.guesses, truth / reading.unit[:, None, None])[:1]
     torch.manual_seed(0)
-    teaching, lessons = Teaching(Completer(), replace(TEACHING, steps=40, warmup_steps=5), 1, seed=0), Lessons([shown])
-    for _ in range(40):
+    teaching, lessons = Teaching(Completer(), replace(TEACHING, steps=80, warmup_steps=5), 1, seed=0), Lessons([shown])
+    for _ in range(80):
         teaching.step(lessons)
     by_rule, completed = teaching.shares_right([shown])
-    assert 1 - completed < 0.7 * (1 - by_rule)
+    assert completed > by_rule + 0.1

@@ -84,7 +84,7 @@ def _is_stale(listing: Listing) -> bool:
 
 def _no_capture(path: Path) -> MVPError:
     if not path.exists():
-        return MVPError(f"{path} does not exist. Give --data a capture's folder, or its JSON file.")
+        return MVPError(f"{path} does not exist. Give a video, a folder of photos, or a capture's folder or JSON file.")
     if path.suffix.lower() in ARCHIVES and path.is_file():
         return MVPError(f"{path} is an archive. Unpack it, and give --data the folder.")
     if path.is_file():
