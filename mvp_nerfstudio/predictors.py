@@ -18,6 +18,9 @@ from mvp_nerfstudio.report import MVPError, console
 from mvp_nerfstudio.stereo.predictor import StereoPredictor
 from mvp_nerfstudio.weight_sources import Origin, locate
 
+# On an H100 the kernels take 1.4 s to load, and save 3.4 ms for each view of 960x544.
+PIXELS_THAT_REPAY_LOADING = 400 * 960 * 544
+
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -29,7 +32,7 @@ class MVPNetwork(nn.Module):
     def __init__(self, config: NetworkConfig = PRESETS["paper"]) -> None:
         super().__init__()
         self.origin: Origin | None = None
-        # Whether inference takes our kernels or plain torch. None is the kernels, except for a GPU's first scene.
+        # Whether inference takes our kernels or plain torch. None is whichever is faster.
         self.fast_kernels: bool | None = None
         self._has_predicted = False
         self.predictor: Predictor = StereoPredictor(config) if config.stereo_hint else PaperPredictor(config)
@@ -83,17 +86,18 @@ class MVPNetwork(nn.Module):
     def device(self) -> torch.device:
         return self.predictor.pyramid.registers.device
 
-    def _ops(self, precision: Precision) -> Ops:
+    def _ops(self, precision: Precision, pixels: int) -> Ops:
         fast = self.fast_kernels
         if fast is None:
-            # On a GPU, compiling takes longer than one scene does, and only the paper's sizes ever repay it.
-            fast = self.device.type == "cpu" or (self._has_predicted and self.predictor.kind == "paper")
+            # On a GPU only the paper's sizes ever repay loading them.
+            repaid = self._has_predicted or pixels > PIXELS_THAT_REPAY_LOADING
+            fast = self.device.type == "cpu" or (repaid and self.predictor.kind == "paper")
         self._has_predicted |= not torch.is_grad_enabled()
         return choose(self.device, precision, fast=fast and not torch.is_grad_enabled())
 
     def encode(self, views: ViewSet, *, precision: Precision = "auto", canonicalize: bool = True) -> Prediction:
         """Run the three stages. The prediction is in the frame of `views`."""
-        ops, given = self._ops(precision), views.cameras.to(torch.float32).to(self.device)
+        ops, given = self._ops(precision, views.pixels[:, 0].numel()), views.cameras.to(torch.float32).to(self.device)
         cameras, to_world = given, None
         if canonicalize:
             to_canonical = canonical_frame(views.cameras.camera_to_world)

@@ -82,7 +82,9 @@ def _entry(shot: Shot, image: pycolmap.Image) -> dict[str, Any]:
 def solve(footage: Footage, digest: str, folder: Path) -> None:
     """Write the capture into an empty folder, in the layout of ns-process-data."""
     source = footage.source
-    shots = from_videos(footage.videos, folder) + list(from_photos(footage.photos, footage.masks, folder))
+    shots = list(
+        from_photos(footage.photos, footage.masks, folder) if footage.photos else from_videos(footage.videos, folder)
+    )
     if len(shots) < MIN_PICTURES:
         if footage.videos:
             raise MVPError(
