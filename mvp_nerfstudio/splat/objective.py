@@ -45,12 +45,15 @@ class Objective:
             gains = self._exposures.gains(frame, image, shown, photo.mask)
             image = image * gains
         image = image if background is None else image + (1 - accumulation) * background[:, None, None]
-        wanted = wanted if photo.mask is None else torch.where(photo.mask, wanted, image)
         # Where the photo is white, it may have been any brighter.
         image = image.addcmul((1 - image).clamp_max_(0), wanted.floor())
+        wanted = wanted if photo.mask is None else torch.where(photo.mask, wanted, image)
         self._root.lerp_(F.mse_loss(image, wanted).sqrt_().clamp_min_(1 / 255), ROOT_PACE)
         self._weights[1] = ROOT / 2 / self._root
         by_color = loss_gradient(image, wanted, self._weights)
+        if photo.mask is not None:
+            # SSIM's windows reach across a mask's edge.
+            by_color *= photo.mask
 
         # A scene must be opaque everywhere, and an object on its own as opaque as its photo is.
         share, slack = HOLE_WEIGHT / accumulation.numel(), 1.3 * hidden

@@ -12,6 +12,7 @@ from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.render import BLUR, render
 from mvp_nerfstudio.splat import refinement
 from mvp_nerfstudio.splat.backdrop import without_backdrop
+from mvp_nerfstudio.splat.objective import Objective
 from mvp_nerfstudio.splat.schedule import frames_in_turn
 from mvp_nerfstudio.splat.stepper import descent_of
 from mvp_nerfstudio.training.procedural import Scene, orbit
@@ -94,3 +95,18 @@ def test_exposure_changes_stay_out_of_the_splat_which_keeps_the_usual_exposure(i
     jobs = (planned(0.7 * images * logs.exp(), max_gaussians=6000, match_exposure=each) for each in (True, False))
     matched, baked = (scores(job.refined(job.feed_forward()), 0.7 * images) for job in jobs)
     assert matched["psnr_matched"] > baked["psnr_matched"] + 0.5 and matched["psnr"] > matched["psnr_matched"] - 0.5
+
+
+@pytest.mark.parametrize("match_exposure", [False, True])
+def test_masked_pixels_pull_on_nothing_however_bright_they_are_drawn(images, match_exposure):
+    mask = (torch.arange(120) >= 40).repeat(80, 1)
+    photo, found = replace(Photo.of(images[0]), mask=mask), []
+    for brightness in (0.2, 1.5, 4.0):
+        objective = Objective(
+            Capture([CAMERAS[0]], lambda _: photo, torch.device("cpu")), match_exposure=match_exposure
+        )
+        planes = torch.cat([torch.where(mask, images[1], brightness), torch.ones(2, 80, 120)])
+        found.append(objective.gradient(planes, torch.tensor([0]), photo, torch.tensor(0.01), with_errors=True))
+    for gradient in found:
+        assert not gradient[:3, ~mask].any() and gradient[:3, mask].any()
+        torch.testing.assert_close(gradient[..., 52:], found[0][..., 52:], atol=1e-7, rtol=1e-3)
