@@ -42,7 +42,7 @@ MIN_THICKNESS, THICKNESSES = 0.01, 6
 MARGIN, FAR_BEHIND = 0.2, 0.5
 # A far view's Gaussians blur what a near one draws. So they go where a view that is this many times finer sees their
 # place, its own surface being no more than this share nearer.
-FINER, UNHIDDEN = 1.8, 0.05
+FINER, UNHIDDEN = 3.0, 0.05
 
 
 @dataclass(frozen=True)
