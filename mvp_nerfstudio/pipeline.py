@@ -4,7 +4,6 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import torch
 from jaxtyping import Float
@@ -34,7 +33,6 @@ from mvp_nerfstudio.splat.schedule import growth_steps
 from mvp_nerfstudio.stereo.survey import Survey
 from mvp_nerfstudio.weight_sources import Origin
 
-T = TypeVar("T")
 Background = Float[Tensor, "3"] | float
 
 MAX_COMPACTION_COST_DB = 3.0
@@ -143,7 +141,7 @@ class Job:
         """The network's output for all the inputs at once, and its input."""
         return self._within_memory(lambda: self._encode(self.inputs))
 
-    def _within_memory(self, work: Callable[[], T]) -> T:
+    def _within_memory[T](self, work: Callable[[], T]) -> T:
         """Do the network's work, again and smaller each time that a GPU's memory runs out."""
         has_fewer_views = False
         while True:

@@ -6,14 +6,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
-
-T = TypeVar("T")
 
 SECONDS_BETWEEN_LOG_LINES = 10
 MEMORY_RAN_OUT = "Memory ran out. Close other programs, or take fewer views, pixels or Gaussians."
@@ -94,7 +92,7 @@ def quiet() -> Iterator[None]:
         console.quiet = before
 
 
-def progress(
+def progress[T](
     items: Iterable[T], description: str, total: int, reached: Callable[[T], int] | None = None
 ) -> Iterator[T]:
     """Iterate with a bar on a terminal, and with an occasional line in a log. `reached` tells how far an item is."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -14,8 +14,6 @@ from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.geometry.transfer import like
 
-Self = TypeVar("Self", bound="Rows")
-
 
 class Rows:
     """A dataclass of tensors that have one row for each Gaussian, or each of whatever else they describe."""
@@ -23,13 +21,13 @@ class Rows:
     def tensors(self) -> dict[str, Tensor]:
         return dict(vars(self))
 
-    def map(self: Self, function: Callable[[Tensor], Tensor]) -> Self:
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(**{name: function(tensor) for name, tensor in self.tensors().items()})
 
     def __len__(self) -> int:
         return len(next(iter(self.tensors().values())))
 
-    def __getitem__(self: Self, index: Any) -> Self:
+    def __getitem__(self, index: Any) -> Self:
         if isinstance(index, Tensor):
             rows = index.nonzero().squeeze(1) if index.dtype == torch.bool else index
             return self.map(lambda tensor: tensor.index_select(0, rows))
@@ -39,16 +37,16 @@ class Rows:
         totals = [tensor.flatten(1).sum(1) if tensor.ndim > 1 else tensor for tensor in self.tensors().values()]
         return torch.stack(totals).sum(0).isfinite()
 
-    def to(self: Self, device: torch.device | str) -> Self:
+    def to(self, device: torch.device | str) -> Self:
         return self.map(lambda tensor: tensor.to(device))
 
-    def copy_(self: Self, other: Self) -> Self:
+    def copy_(self, other: Self) -> Self:
         for own, given in zip(self.tensors().values(), other.tensors().values(), strict=True):
             own.copy_(given)
         return self
 
     @classmethod
-    def cat(cls: type[Self], parts: Sequence[Self]) -> Self:
+    def cat(cls, parts: Sequence[Self]) -> Self:
         return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].tensors()})
 
 

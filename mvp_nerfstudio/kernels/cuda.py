@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from mvp_nerfstudio.report import console, one_line
 
-T = TypeVar("T")
 
-
-def on_its_card(launcher: Callable[..., T]) -> Callable[..., T]:
+def on_its_card[T](launcher: Callable[..., T]) -> Callable[..., T]:
     """Triton launches on the current GPU, which need not be the one that the first argument is on."""
 
     @wraps(launcher)

@@ -1,7 +1,6 @@
 """Working through the views a few at a time, and fewer when memory runs out."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import torch
 
@@ -9,10 +8,10 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.network.ops import Ops
 from mvp_nerfstudio.report import console
 
-T = TypeVar("T")
 
-
-def in_chunks(work: Callable[[slice], T], cameras: Cameras, ops: Ops, multiple: int = 1) -> Iterator[tuple[slice, T]]:
+def in_chunks[T](
+    work: Callable[[slice], T], cameras: Cameras, ops: Ops, multiple: int = 1
+) -> Iterator[tuple[slice, T]]:
     """Each run of views with its result. Runs start at multiples of `multiple`."""
     start, pixels = 0, cameras.height * cameras.width
     while start < len(cameras):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from mvp_nerfstudio.network.ops.plain import Map, Ops
 from mvp_nerfstudio.network.ops.winograd_arithmetic import FILTER_TRANSFORM, to_pixels, to_points
-
-T = TypeVar("T")
 
 # The error depends on the weights and the activations. Past this, on a sample, a layer stops using the method.
 MAX_ERROR = 0.02
@@ -33,7 +31,7 @@ def derived(weight: Tensor) -> dict[Any, Any]:
     return entry[1]
 
 
-def packed(weight: Tensor, pack: Callable[[Tensor], T]) -> T:
+def packed[T](weight: Tensor, pack: Callable[[Tensor], T]) -> T:
     known = derived(weight)
     if pack not in known:
         with torch.autocast(weight.device.type, enabled=False):
