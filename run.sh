@@ -12,8 +12,8 @@ esac
 shift
 
 install_system_packages() {
-  # ns-export imports open3d, which links these libraries. ns-render needs ffmpeg, and two dependencies a compiler.
-  local wanted="build-essential python3-dev python3-venv ffmpeg libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1"
+  # ns-export imports open3d, which links these libraries. ns-render needs ffmpeg, and three dependencies a compiler.
+  local wanted="build-essential ffmpeg libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1"
   if ! command -v apt-get >/dev/null; then
     echo "No apt-get here. If a step fails, install your system's equivalents of: $wanted $programs"
     return
@@ -29,14 +29,11 @@ install_system_packages() {
 }
 
 create_environment() {
-  for python in ${PYTHON:-python3 python3.12 python3.11 python3.10}; do
-    if "$python" -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 13))' 2>/dev/null; then
-      "$python" -m venv .venv
-      return
-    fi
-  done
-  echo "nerfstudio needs Python 3.10 to 3.12. Install one, or name it: PYTHON=/path/to/python $0 $task" >&2
-  exit 1
+  local python=${PYTHON:-python$(<.python-version)}
+  if ! "$python" -m venv .venv; then
+    echo "This needs Python $(<.python-version). Install it, or name it: PYTHON=/path/to/python $0 $task" >&2
+    exit 1
+  fi
 }
 
 install_system_packages

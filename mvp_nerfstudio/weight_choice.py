@@ -113,7 +113,7 @@ def _trial(packaged: Job, plan: Callable[..., Job], *, raw: bool) -> tuple[Job |
         return plan("released") if raw else released, f"they scored {scores}"
     except MVPError as error:
         return None, f"the released ones could not be used. {str(error).removesuffix('.')}"
-    except (MemoryError, torch.OutOfMemoryError):
+    except MemoryError, torch.OutOfMemoryError:
         return None, "the released ones ran out of memory"
     # This is how torch reports a failed allocation on the CPU.
     except RuntimeError as error:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,13 +21,13 @@ class Rows:
     def tensors(self) -> dict[str, Tensor]:
         return dict(vars(self))
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+    def map[R: Rows](self: R, function: Callable[[Tensor], Tensor]) -> R:
         return type(self)(**{name: function(tensor) for name, tensor in self.tensors().items()})
 
     def __len__(self) -> int:
         return len(next(iter(self.tensors().values())))
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__[R: Rows](self: R, index: Any) -> R:
         if isinstance(index, Tensor):
             rows = index.nonzero().squeeze(1) if index.dtype == torch.bool else index
             return self.map(lambda tensor: tensor.index_select(0, rows))
@@ -37,16 +37,16 @@ class Rows:
         totals = [tensor.flatten(1).sum(1) if tensor.ndim > 1 else tensor for tensor in self.tensors().values()]
         return torch.stack(totals).sum(0).isfinite()
 
-    def to(self, device: torch.device | str) -> Self:
+    def to[R: Rows](self: R, device: torch.device | str) -> R:
         return self.map(lambda tensor: tensor.to(device))
 
-    def copy_(self, other: Self) -> Self:
+    def copy_[R: Rows](self: R, other: R) -> R:
         for own, given in zip(self.tensors().values(), other.tensors().values(), strict=True):
             own.copy_(given)
         return self
 
     @classmethod
-    def cat(cls, parts: Sequence[Self]) -> Self:
+    def cat[R: Rows](cls: type[R], parts: Sequence[R]) -> R:
         return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].tensors()})
 
 

@@ -49,7 +49,7 @@ class Interruptions:
         try:
             yield
         # Compiled code that is interrupted may report it as an error of its own.
-        except (KeyboardInterrupt, Exception):
+        except KeyboardInterrupt, Exception:
             if self._last_request is None:
                 raise
             console.print(f"Interrupted. {what_is_saved()}")

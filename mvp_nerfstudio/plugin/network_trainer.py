@@ -57,11 +57,9 @@ def _absolute(path: Path) -> Path:
     return path if path == PROCEDURAL else Path(os.path.abspath(path))
 
 
-def _start_workers_afresh() -> None:
-    """Numba's threaded kernels do not run in a fork of a process that has run one, and leave their output unwritten."""
-    if multiprocessing.get_start_method() == "fork":
-        multiprocessing.set_start_method("forkserver", force=True)
-        # Workers are forks of a server, which imports for all of them and must outlive a signal to the whole job.
+def _start_workers_server() -> None:
+    """On Linux, workers are forks of a server. It imports for all of them, and must outlive a signal to the job."""
+    if multiprocessing.get_start_method() == "forkserver":
         multiprocessing.set_forkserver_preload(["nerfstudio.scripts.train"])
         with interruptions.ignored():
             forkserver.ensure_running()
@@ -177,7 +175,7 @@ class NetworkTrainer(MVPTrainer):
         self._pace_local_writer(training.recipe.steps)
         source, workers = manager.view_sets(training.recipe)
         if workers:
-            _start_workers_afresh()
+            _start_workers_server()
         self._held_out = manager.held_out(source, training.recipe) if training.rank == 0 else []
         if training.rank == 0:
             console.print(greeting)

@@ -123,7 +123,7 @@ def _overruled(survivors: Survivors, judges: list[int]) -> Tensor:
         return (seen_through.sum(0) > agreeing) | seen_better.any(0)
 
     size = 8192 if depths.device.type == "cpu" else 2**19
-    return torch.cat(list(map(overruled, means.split(size), survivors.clusters.footprints.split(size))))
+    return torch.cat(list(map(overruled, means.split(size), survivors.clusters.footprints.split(size), strict=True)))
 
 
 def merge(survivors: Survivors, budget: int, near: float) -> Splat:

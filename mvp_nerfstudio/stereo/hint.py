@@ -16,7 +16,7 @@ def completed(swept: Swept, completer: Completer, ops: Ops) -> tuple[Maps, Maps]
     """Inverse depth and trust."""
     reading, size = signs.read(swept), max(1, PIXELS_AT_ONCE[ops.device.type] // swept.trust[0].numel())
     with ops.rounding():
-        parts = list(map(completer, reading.signs.split(size), reading.guesses.split(size)))
+        parts = list(map(completer, reading.signs.split(size), reading.guesses.split(size), strict=True))
     inverse, logits = (torch.cat(each) for each in zip(*parts, strict=True))
     return (inverse * reading.unit[:, None, None]).clamp_min(1 / MAX_DEPTH), logits.sigmoid()
 

@@ -202,9 +202,7 @@ def _ignore_signals(worker: int) -> None:
         signal.signal(kind, signal.SIG_IGN)
 
 
-def examples(
-    source: Source, recipe: Recipe, seed: int, numbers: range, workers: int
-) -> Generator[Example | MVPError, None, None]:
+def examples(source: Source, recipe: Recipe, seed: int, numbers: range, workers: int) -> Generator[Example | MVPError]:
     """The view sets with these numbers, or why they could not be made. Closing it ends the `workers` processes."""
     # A view set at the paper's sizes takes hundreds of megabytes of shared memory, so a worker holds only one.
     ahead = {"num_workers": workers, "prefetch_factor": 1, "worker_init_fn": _ignore_signals} if workers else {}

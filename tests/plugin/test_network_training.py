@@ -1,5 +1,4 @@
 import json
-import multiprocessing
 import os
 import shutil
 import signal
@@ -101,11 +100,6 @@ def test_fine_tuning_starts_from_the_weights_given(tmp_path):
     assert len(read_ply(tmp_path / "splat.ply")) > 10_000
 
 
-def fork_by_default():
-    """As a command does on Linux. The tests' own processes have another default."""
-    multiprocessing.set_start_method("fork", force=True)
-
-
 def test_a_stopped_or_killed_run_with_workers_and_a_broken_scene_ends_on_the_same_weights(tmp_path):
     data = tmp_path / "data"
     (data / "broken").mkdir(parents=True)
@@ -120,7 +114,7 @@ def test_a_stopped_or_killed_run_with_workers_and_a_broken_scene_ends_on_the_sam
     assert output.count(f"Left out: The scene {data / 'broken'} cannot") == 1 and "as unusable: 1." in output
     for turn, (stop, status) in enumerate([(signal.SIGTERM, 130), (signal.SIGKILL, -9), (signal.SIGINT, 130)]):
         words = command(data, tmp_path, "stopped", *options, "--steps-per-eval-all-images", 3)
-        with Command(*words, "--pipeline.datamanager.workers", int(turn == 0), prepare=fork_by_default) as running:
+        with Command(*words, "--pipeline.datamanager.workers", int(turn == 0)) as running:
             running.wait_for("on held-out frames", times=2)
             # As a terminal or a scheduler does, to the workers too.
             job = psutil.Process(running.process.pid)

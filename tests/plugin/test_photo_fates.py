@@ -89,6 +89,6 @@ def test_runs_are_the_same_whatever_the_masks_hide_and_account_for_every_photo(c
         thumbnails.serve_previews()
         splat = torch.load(checkpoint(config), weights_only=True)["pipeline"]["splat"]
         runs.append(([*splat.values(), thumbnails[0]["image"]], (config.parent / "contact_sheet.jpg").read_bytes()))
-    assert all(map(torch.equal, runs[0][0], runs[1][0])) and runs[0][1] == runs[1][1]
+    assert all(map(torch.equal, runs[0][0], runs[1][0], strict=True)) and runs[0][1] == runs[1][1]
     assert "25 found, 24 posed, 19 used, 1 held out, 4 left out for their poses" in output
     assert summary(config)["photos"]["left_out"] == names(3, 7, 12, 18) and summary(config)["held_out"]["psnr"] > 16
