@@ -63,7 +63,7 @@ class PinholeDataset(InputDataset):
         for index, other in enumerate(metadata.get("lenses") or ()):
             if other:
                 lenses[index] = OtherLens(model=other["model"], parameters=tuple(other["parameters"]))
-        self._frames = list(map(Frame, paths, masks, depths, from_host(outputs.cameras), lenses, strict=True))
+        self._frames = list(map(Frame, paths, masks, depths, from_host(outputs.cameras), lenses, strict=False))
         check_cameras(self._frames)
         turned = metadata.get("turned", False)
         if "cut_out" not in metadata:
