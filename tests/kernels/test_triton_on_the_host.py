@@ -71,12 +71,16 @@ def rasteriser_errors():
 
 def interpret():
     import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
     from mvp_nerfstudio.network.ops import winograd_arithmetic
     from mvp_nerfstudio.splat.descent_cuda import CudaDescent
 
     # The interpreter wants the language in each kernel's module.
     winograd_arithmetic.tl = ssim.tl = tl
+    # In Triton 3.9 it broadcasts a comparison of scalars in its operands' type, and then refuses that as a mask.
+    splat = InterpreterBuilder.create_splat
+    InterpreterBuilder.create_splat = lambda self, to, value: splat(self, to, TensorHandle(value.data, to.scalar))
     found = errors() | rasteriser_errors()
     assert all(share < 1 for share in found.values()), found
     check_against_plain_steps(CudaDescent, 2, "cpu", 16, 24)
