@@ -10,6 +10,7 @@ import tyro
 from mvp_nerfstudio.capture.layouts import has_poses
 from mvp_nerfstudio.capture.solving import Footage, posed
 from mvp_nerfstudio.plugin.export import Up, open_exhibit
+from mvp_nerfstudio.plugin.interruptions import interruptions
 from mvp_nerfstudio.predictors import MVPNetwork, default_device
 from mvp_nerfstudio.reconstruction import reconstruct
 from mvp_nerfstudio.render import drawing_device
@@ -160,4 +161,6 @@ def prepare() -> None:
 
 @exit_on_error()
 def main() -> None:
-    tyro.extras.subcommand_cli_from_dict({each.__name__: each for each in (poses, export, scene, evaluate, prepare)})
+    commands = {each.__name__: each for each in (poses, export, scene, evaluate, prepare)}
+    with interruptions.ending_the_command(lambda: "Earlier files are as they were."):
+        tyro.extras.subcommand_cli_from_dict(commands)

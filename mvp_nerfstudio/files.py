@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import time
 import zlib
 from collections.abc import Iterator
@@ -23,19 +24,24 @@ ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def remove_abandoned(folder: Path) -> None:
-    """The partial files that killed processes have left in `folder`."""
+    """The partial files and folders that killed processes have left in `folder`."""
     for path in folder.glob(".*.partial"):
         if writer := PARTIAL.fullmatch(path.name):
             dead = writer["machine"] in (MACHINE, None) and not psutil.pid_exists(int(writer["process"]))
             with suppress(OSError):
                 if dead or time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-                    path.unlink()
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+
+def partial_name(name: str) -> str:
+    """For what this process is still writing."""
+    return f".{name}.{MACHINE}-{os.getpid()}.partial"
 
 
 @contextmanager
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     """A file that becomes `path` once it is complete. Until then it lies beside it, or in the folder `scratch`."""
-    partial = (scratch or path.parent) / f".{path.name}.{MACHINE}-{os.getpid()}.partial"
+    partial = (scratch or path.parent) / partial_name(path.name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         remove_abandoned(partial.parent)

@@ -25,6 +25,7 @@ from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.settings import Quality, check_choices, default_resolution
 from mvp_nerfstudio.splat.formats import SUFFIXES
 from mvp_nerfstudio.splat.formats.ply import write_ply
+from mvp_nerfstudio.splat.formats.reading import READABLE
 from mvp_nerfstudio.splat.publishing import Exhibit
 from mvp_nerfstudio.stereo.orientation import follows_exif
 from mvp_nerfstudio.stereo.pose_check import Verdict, screen
@@ -52,11 +53,12 @@ class Reconstruction:
 
     def save(self, path: str | Path, **options: Any) -> None:
         """A page or a splat file, by the extension. The options are those of `Exhibit.save`."""
+        check_choices({"max_gaussians": options.get("max_gaussians")})
         self._exhibit.save(Path(path), **options)
 
     def save_ply(self, path: str | Path) -> None:
         """The splat as it is, in the frame of the poses."""
-        if (suffix := Path(path).suffix.lower()) in SUFFIXES and suffix != ".ply":
+        if (suffix := Path(path).suffix.lower()) in {*SUFFIXES, *READABLE} and suffix != ".ply":
             raise MVPError(f"save_ply writes a .ply file. For {path}, call save.")
         write_ply(self.splat, Path(path))
 

@@ -59,6 +59,25 @@ def test_the_saved_file_is_the_result_and_shows_unseen_views(result, images, tmp
     assert score(saved, images) > 27 and result.psnr["refinement"] > result.psnr["compaction"] + 3
 
 
+def test_a_file_is_not_saved_under_another_formats_name_or_within_no_budget(result, tmp_path):
+    for name in ("x.spz", "x.splat"):
+        with pytest.raises(MVPError, match="call save"):
+            result.save_ply(tmp_path / name)
+    with pytest.raises(MVPError, match="max_gaussians must be"):
+        result.save(tmp_path / "x.ply", max_gaussians=-1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stray_camera_and_a_pause_cost_little(result, images):
+    expected, frames = score(result.splat, images), torch.cat([TRAINING, TRAINING[:1]])
+    poses = CAMERAS.camera_to_world[frames].clone()
+    poses[-1, :3, 3] += 100 * poses[:, :3, 3].std(0).norm()
+    spoilt = run(images[frames], replace(CAMERAS[frames], camera_to_world=poses), slice(None))
+    assert list(spoilt.poses.left_out) == [12] and score(spoilt.splat, images) > expected - 0.5
+    paused = run(images, frames=torch.cat([TRAINING, TRAINING[4].repeat(200)]))
+    assert score(paused.splat, images) > expected - 0.3
+
+
 def test_frame_unit_and_order_do_not_matter(result, images):
     moved = CAMERAS.moved(random_similarity(5, scale=1000.0))
     other = run(images, moved, TRAINING[torch.randperm(12, generator=torch.Generator().manual_seed(1))])

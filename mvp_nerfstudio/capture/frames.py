@@ -14,8 +14,11 @@ from torch import Tensor
 from mvp_nerfstudio.geometry.cameras import Cameras, stack
 from mvp_nerfstudio.geometry.views import ViewSet
 
-CACHE_BYTES = {"cpu": 3 * 2**29, "cuda": 2**31}
+# Photos are kept within so many bytes, or this share of a GPU's memory if that is more.
+CACHE_BYTES, CARD_SHARE = 3 * 2**29, 1 / 8
 MAX_READERS = 8
+# CUDA keeps a filter's taps in shared memory, which has no room to shrink a photo by much more than this.
+MOST_SHRINKING_ON_A_CARD = 32
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Photo:
             return self
 
         def smoothly(planes: Tensor) -> Tensor:
+            if planes.is_cuda and planes.shape[1] > MOST_SHRINKING_ON_A_CARD * height:
+                return smoothly(planes.cpu()).to(planes.device)
             # The CPU resizes bytes several times as fast as floats. A GPU cannot.
             values = F.interpolate(
                 planes[None].float() if planes.is_cuda else planes[None],
@@ -95,7 +100,8 @@ class Capture:
         self.background = None if background is None else background.to(device)
         self.poses = torch.stack([camera.camera_to_world for camera in cameras])
         self.long_side = max(max(camera.height, camera.width) for camera in cameras)
-        self._room = CACHE_BYTES.get(device.type, CACHE_BYTES["cpu"])
+        card_bytes = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+        self._room = max(CACHE_BYTES, int(CARD_SHARE * card_bytes))
         # How many frames stay in the cache, each with a mask.
         self.capacity = max(8, self._room // (4 * max(camera.height * camera.width for camera in cameras)))
         self._photos, self._held, self._lock = OrderedDict[tuple[int, int, int], Photo](), 0, Lock()

@@ -38,6 +38,15 @@ def _by_stem(folder: Path) -> dict[str, Path]:
     return {folded(file.stem): file for file in files if file.suffix.lower() in SUFFIXES and file.name[0] != "."}
 
 
+def filled_folders(capture: Path, names: Sequence[str] = FOLDERS) -> list[Path]:
+    """The capture's folders of masks that hold any."""
+    # The photos' own folder may have been given as the capture.
+    roots = [capture, capture.resolve().parent] if re.fullmatch(r"images(_\d)?", capture.resolve().name) else [capture]
+    spelled = {folded(each.name): each for root in roots[::-1] for each in root.iterdir()}
+    folders = [spelled.get(folded(name), capture / name) for name in names]
+    return [folder for folder in folders if any(file.suffix.lower() in SUFFIXES for file in folder.rglob("*"))]
+
+
 def find_masks(
     capture: Path, photos: Sequence[Path], listed: Sequence[Path | None] | None = None, names: Sequence[str] = FOLDERS
 ) -> list[Path | None]:
@@ -45,11 +54,7 @@ def find_masks(
 
     Masks that belong to no photo are refused, since what they hide would get out.
     """
-    by_stem = cache(_by_stem)
-    # The photos' own folder may have been given as the capture.
-    roots = [capture, capture.resolve().parent] if re.fullmatch(r"images(_\d)?", capture.resolve().name) else [capture]
-    spelled = {folded(each.name): each for root in roots[::-1] for each in root.iterdir()}
-    folders = [folder for name in names if (folder := spelled.get(folded(name), capture / name)).is_dir()]
+    by_stem, folders = cache(_by_stem), filled_folders(capture, names)
 
     def find(photo: Path) -> Path | None:
         below = photo.parent.relative_to(capture).parts if photo.is_relative_to(capture) else ()
@@ -62,10 +67,9 @@ def find_masks(
         return next(filter(None, (by_stem(place).get(stem) for place, stem in tried)), None)
 
     masks = [mask or find(photo) for photo, mask in zip(photos, listed or [None] * len(photos), strict=True)]
-    filled = [folder for folder in folders if any(file.suffix.lower() in SUFFIXES for file in folder.rglob("*"))]
-    if filled and not any(masks):
+    if folders and not any(masks):
         raise MVPError(
-            f"No mask in {filled[0]} is named after a photo. That of {photos[0].name} is {photos[0].stem}.png or "
+            f"No mask in {folders[0]} is named after a photo. That of {photos[0].name} is {photos[0].stem}.png or "
             f"{photos[0].name}.png. Rename them or, to use none, rename the folder."
         )
     if any(masks) and None in masks:

@@ -1,6 +1,6 @@
 """From a capture's files to undistorted pinhole frames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -46,6 +46,14 @@ def not_a_pinhole(path: Path, kind: str) -> MVPError:
     return MVPError(f"{path} is {kind}. MVP takes perspective and fisheye photos. {advice}")
 
 
+def white_level[T](deep: Sequence[T], read: Callable[[T, float], Photo]) -> float | None:
+    """Of those deep photos, which `read` gives with a level as white. None if there are none."""
+    for white, least in WHITES.items():
+        if any(read(each, white).pixels.max().item() > least for each in deep):
+            return white
+    return None
+
+
 @dataclass(frozen=True)
 class Reader:
     """How a capture's photos are to be understood."""
@@ -72,13 +80,9 @@ class Reader:
         def empty_share(photo: Photo) -> float:
             return float(1 - photo.shown.sum() / photo.counted.sum().clamp_min(1))
 
-        def brightest(white: float) -> int:
-            return max(int(small(frame, white).pixels.max()) for frame in deep)
-
         shares = [empty_share(small(frame)) if header.transparent else 0 for frame, header in sample]
         deep = [frame for frame, header in sample if header.deep]
-        white = next(white for white, least in WHITES.items() if brightest(white) > least) if deep else None
-        return Reader(turned, median(shares) >= CUT_OUT_SHARE, white=white)
+        return Reader(turned, median(shares) >= CUT_OUT_SHARE, white=white_level(deep, small))
 
     @property
     def _color(self) -> Float[Tensor, "3"]:

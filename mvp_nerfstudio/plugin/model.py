@@ -33,7 +33,7 @@ from mvp_nerfstudio.plugin.cameras import from_host
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
 from mvp_nerfstudio.render.panorama import render_rays
-from mvp_nerfstudio.report import MVPError, exit_on_error
+from mvp_nerfstudio.report import MVPError, console, exit_on_error
 from mvp_nerfstudio.splat.refinement import Refinement
 from mvp_nerfstudio.splat.subject import Subject
 from mvp_nerfstudio.splat.surface_colors import surface_colors
@@ -278,7 +278,11 @@ class RawModel(MVPModel):
     def restore(self, stored: dict[str, Any], weights: dict[str, str]) -> None:
         network, views = MVPNetwork.from_pretrained(weights["source"], device=self.device), stored["views"]
         if network.origin is None or network.origin.sha256 != weights["sha256"]:
-            raise MVPError(f"The weights {weights['source']} have changed since this raw run. Run ns-train mvp again.")
+            changed = f"The weights {weights['source']} have changed since this raw run."
+            # An upgrade replaces the packaged ones, and must leave the run open.
+            if weights["source"] != "packaged":
+                raise MVPError(f"{changed} Run ns-train mvp again.")
+            console.print(f"{changed} This is today's prediction from its views.")
         cameras = Cameras(views["intrinsics"], views["camera_to_world"], *views["images"].shape[2:])
         self.near = stored["near"]
         given = ViewSet(views["images"], cameras)

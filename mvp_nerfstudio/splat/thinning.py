@@ -29,5 +29,7 @@ def thinned(splat: Splat, cameras: Sequence[Cameras], budget: int, near: float) 
 
     shares = blended(splat, ((camera, None) for camera in cameras), near)[:, 0]
     capture = Capture(cameras, picture, splat.means.device, background=torch.zeros(3))
+    # The others are drawn by several threads, which must find the kernels compiled.
+    capture.frame(0, capture.long_side)
     console.print(f"Fitting {budget:,} Gaussians")
     return Refinement(splat[shares.topk(budget).indices], capture, STEPS, near).finish()

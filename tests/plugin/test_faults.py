@@ -224,3 +224,12 @@ def test_no_odd_camera_raises_in_the_viewers_thread(trained):
 def test_a_newer_record_of_the_frames_is_refused(moved):
     (moved.parent / "frames.json").write_text(json.dumps({"format_version": 2}))
     assert "frames.json is in format 2" in run("ns-eval", "--load-config", moved, status=1)
+
+
+def test_solving_that_is_killed_and_then_interrupted_leaves_nothing(capture_dir, tmp_path):
+    photos, output = shutil.copytree(capture_dir / "images", tmp_path / "photos"), tmp_path / "scene"
+    for kind, status, left in [(signal.SIGKILL, -9, 1), (signal.SIGINT, 130, 0)]:
+        stop = partial(signalling, "mvp_nerfstudio.capture.solving.solve.from_photos", [kind])
+        with Command("ns-mvp", "poses", photos, output, prepare=stop) as command:
+            command.finish(status)
+        assert len(list(output.iterdir())) == left

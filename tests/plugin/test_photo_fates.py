@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,7 +59,7 @@ def test_nerfstudios_colmap_parser_finds_the_model_and_the_masks(copied, folder)
     as_colmap(copied)
     hide_a_box(copied, (255, 0, 255))
     (copied / "masks").rename(copied / folder)
-    parser = adapted(ColmapDataParserConfig(masks_path=copied / folder))
+    parser = adapted(ColmapDataParserConfig(masks_path=Path(folder)))
     mask = manager(copied, parser).train_dataset.capture.frame(0, 960)[1].mask
     assert not mask[71:, :53].any() and mask.sum() == 160 * 112 - 41 * 53
 

@@ -217,6 +217,9 @@ def test_a_live_run_in_a_browser(trained, capture_dir, tmp_path):
         tab.until(lambda: tab.pictures and tab.pictures[-1].std() > 0.1)
         count = tab.page.get_by_label("New view count")
         assert count.input_value() == "22"
+        count.fill("1000")
+        count.blur()
+        tab.until(lambda: count.input_value() == "22")
 
         # Pressed twice and while paused, it predicts once and goes on from step 0, with the right button.
         count.fill("5")

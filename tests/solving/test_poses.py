@@ -12,6 +12,7 @@ from mvp_nerfstudio import cli, look_at
 from mvp_nerfstudio.capture.layouts import read_listing
 from mvp_nerfstudio.capture.layouts.listing import read_frames
 from mvp_nerfstudio.capture.solving import posed
+from mvp_nerfstudio.capture.solving.shots import from_photos
 from mvp_nerfstudio.capture.solving.soundness import Matches, rigid_part
 from mvp_nerfstudio.report import MVPError
 from tests.solving.footage import WALK, degrees_off, photograph, walk, write_video
@@ -158,3 +159,19 @@ def test_a_pose_that_contradicts_its_matches_is_not_trusted(model):
         pycolmap.Rigid3d(pycolmap.Rotation3d(np.array([0.05, 0.05, 0.1])), [0, 0, 0]) * frame.rig_from_world
     )
     assert rigid_part(model, pairs) == set(range(1, 10)) - {4}
+
+
+def test_deep_photos_keep_their_brightness_beside_a_broken_one(tmp_path):
+    Image.fromarray(np.tile(np.linspace(0, 4095, 64), (48, 1)).astype(np.uint16)).save(tmp_path / "a.png")
+    (tmp_path / "b.png").write_bytes((tmp_path / "a.png").read_bytes()[:100])
+    (shot,) = from_photos([tmp_path / "a.png", tmp_path / "b.png"], [None, None], tmp_path)
+    assert np.array(Image.open(tmp_path / "images" / shot.name)).mean() == pytest.approx(127.5, abs=2)
+
+
+@pytest.mark.parametrize("given", ["", "clip.mp4"])
+def test_masks_beside_a_video_are_not_ignored(tmp_path, given):
+    (tmp_path / "in" / "masks").mkdir(parents=True)
+    (tmp_path / "in" / "clip.mp4").touch()
+    Image.new("L", (8, 8)).save(tmp_path / "in" / "masks" / "mask.png")
+    with pytest.raises(MVPError, match="what they hide would show"):
+        posed(tmp_path / "in" / given, tmp_path / "out")

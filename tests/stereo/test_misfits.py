@@ -11,6 +11,7 @@ from mvp_nerfstudio.geometry.rotations import quat_to_matrix
 from mvp_nerfstudio.stereo import survey
 from mvp_nerfstudio.stereo.pose_check import screen
 from mvp_nerfstudio.training.procedural import Scene
+from mvp_nerfstudio.training.procedural.walks import street_walk
 
 CPU = torch.device("cpu")
 
@@ -85,3 +86,11 @@ def test_a_pan_from_one_spot_shows_no_depth(clean):
 def test_black_photos_are_no_success(clean):
     verdict = screen(Capture(clean.cameras[:4], lambda _: Photo.of(torch.zeros(3, 112, 160)), CPU)).verdict
     assert verdict.misfit and "show no detail" in verdict.doubt
+
+
+def test_a_walk_that_is_surveyed_in_parts_is_no_misfit():
+    cameras = street_walk(400, 54, 96)
+    scene = Scene(0, "street", cameras)
+    each = [cameras[frame] for frame in range(400)]
+    verdict = screen(Capture(each, lambda frame: Photo.of(scene.photograph(each[frame])), CPU)).verdict
+    assert verdict.doubt is None and not verdict.left_out

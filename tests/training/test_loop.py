@@ -166,6 +166,7 @@ def test_the_rate_warms_up_and_then_follows_a_cosine():
     rate = RECIPES["phase1"].rate
     assert [rate(step) for step in (1499, 2999, 3000, 51_500)] == pytest.approx([1e-4, 2e-4, 2e-4, 1e-4])
     assert rate(99_999) < 1e-12
+    assert [RECIPES[name].rate(1499) for name in ("phase2", "phase3")] == pytest.approx([1e-5] * 2)
 
 
 @pytest.mark.parametrize(

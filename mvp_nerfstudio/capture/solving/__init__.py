@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from mvp_nerfstudio.capture.layouts import has_poses
-from mvp_nerfstudio.capture.masks import dynamic_mask, find_masks
+from mvp_nerfstudio.capture.masks import dynamic_mask, filled_folders, find_masks
 from mvp_nerfstudio.capture.photos import photos_in
+from mvp_nerfstudio.files import partial_name, remove_abandoned
 from mvp_nerfstudio.report import MVPError, console, one_line
 
 # The capture's folder in a run.
@@ -61,7 +61,14 @@ class Footage:
 
     @cached_property
     def masks(self) -> list[Path | None]:
-        return find_masks(self.source, self.photos) if self.photos else []
+        if self.photos:
+            return find_masks(self.source, self.photos)
+        if folders := filled_folders(self.videos[0].parent):
+            raise MVPError(
+                f"The masks in {folders[0]} cannot be matched with a video's frames, so what they hide would show. "
+                "Move that folder away, run ns-mvp poses, and put the masks into the capture that it writes."
+            )
+        return []
 
     def digest(self) -> str:
         """Of all that the poses depend on, wherever it lies."""
@@ -85,16 +92,18 @@ def _is_solved_from(capture: Path, digest: str) -> bool:
 def _fill(folder: Path, write: Callable[[Path], object]) -> None:
     """With what `write` puts into a folder of its own. If that fails, all stays as it was."""
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / partial_name("capture")
+    remove_abandoned(folder)
     try:
-        with TemporaryDirectory(prefix=".partial", dir=folder) as partial:
-            write(Path(partial))
-            (folder / LISTING).unlink(missing_ok=True)
-            for path in sorted(Path(partial).iterdir(), key=lambda path: path.name == LISTING):
-                shutil.rmtree(folder / path.name, ignore_errors=True)
-                path.replace(folder / path.name)
+        partial.mkdir(parents=True, exist_ok=True)
+        write(partial)
+        (folder / LISTING).unlink(missing_ok=True)
+        for path in sorted(partial.iterdir(), key=lambda path: path.name == LISTING):
+            shutil.rmtree(folder / path.name, ignore_errors=True)
+            path.replace(folder / path.name)
     finally:
-        if is_new and not any(folder.iterdir()):
+        shutil.rmtree(partial, ignore_errors=True)
+        if is_new and folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
 
 

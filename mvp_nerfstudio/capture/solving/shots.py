@@ -4,13 +4,16 @@ import math
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from PIL import ExifTags, Image
 
-from mvp_nerfstudio.capture.photos import Header, opened, read_photo
+from mvp_nerfstudio.capture.frames import Photo
+from mvp_nerfstudio.capture.photos import opened, read_header, read_photo
+from mvp_nerfstudio.capture.reading import SAMPLE_SIDE, SAMPLES, white_level
 from mvp_nerfstudio.capture.solving.video import chosen_frames
 from mvp_nerfstudio.report import MVPError, console, progress
 
@@ -48,13 +51,29 @@ def from_videos(videos: Sequence[Path], folder: Path) -> list[Shot]:
     return shots
 
 
-def _from_photo(number: int, path: Path, mask: Path | None, folder: Path) -> Shot:
-    with opened(path) as file:
-        header, exif, transparent = Header.of(file), file.getexif(), file.has_transparency_data
-        tags = {ExifTags.TAGS.get(tag): value for tag, value in {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}.items()}
-    factor = min(1, LONG_SIDE / max(header.size))
+def _upright(path: Path, mask: Path | None, long_side: int, white: float | None) -> Photo:
+    header = read_header(path)
+    factor = min(1, long_side / max(header.size))
     width, height = (max(1, round(side * factor)) for side in header.size[:: -1 if header.orientation > 4 else 1])
-    photo = read_photo(path, mask, height, width, (255, 255, 255), turned=True, cut_out=transparent)
+    return read_photo(path, mask, height, width, (255, 255, 255), turned=True, cut_out=header.transparent, white=white)
+
+
+def _white(photos: Sequence[Path], masks: Sequence[Path | None]) -> float | None:
+    deep = []
+    for path, mask in list(zip(photos, masks, strict=True))[:: -(-len(photos) // SAMPLES)]:
+        # A photo that cannot be read is reported later.
+        with suppress(MVPError):
+            if read_header(path).deep:
+                _upright(path, mask, SAMPLE_SIDE, None)
+                deep.append((path, mask))
+    return white_level(deep, lambda files, white: _upright(*files, SAMPLE_SIDE, white))
+
+
+def _from_photo(number: int, path: Path, mask: Path | None, white: float | None, folder: Path) -> Shot:
+    with opened(path) as file:
+        exif = file.getexif()
+        tags = {ExifTags.TAGS.get(tag): value for tag, value in {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}.items()}
+    photo = _upright(path, mask, LONG_SIDE, white)
     image = Image.fromarray(photo.pixels.permute(1, 2, 0).numpy())
     if photo.alpha is not None and photo.alpha.min() < 255:
         image.putalpha(Image.fromarray(photo.alpha.numpy()))
@@ -66,16 +85,16 @@ def _from_photo(number: int, path: Path, mask: Path | None, folder: Path) -> Sho
     equivalent = tags.get("FocalLengthIn35mmFilm")
     focal = None
     if isinstance(equivalent, int) and equivalent > 0:
-        focal = equivalent / FULL_FRAME_DIAGONAL_MM * math.hypot(width, height)
+        focal = equivalent / FULL_FRAME_DIAGONAL_MM * math.hypot(*image.size)
     lens = tuple(str(tags.get(tag)) for tag in LENS_TAGS)
-    return Shot(name, path.name, (width, height), lens, focal, photo.mask is not None)
+    return Shot(name, path.name, image.size, lens, focal, photo.mask is not None)
 
 
 def from_photos(photos: Sequence[Path], masks: Sequence[Path | None], folder: Path) -> Iterator[Shot]:
     """Those that cannot be read are named and left out."""
-    readers = ThreadPoolExecutor(torch.get_num_threads())
+    white, readers = _white(photos, masks), ThreadPoolExecutor(torch.get_num_threads())
     try:
-        jobs = [readers.submit(_from_photo, n, path, masks[n - 1], folder) for n, path in enumerate(photos, 1)]
+        jobs = [readers.submit(_from_photo, n, path, masks[n - 1], white, folder) for n, path in enumerate(photos, 1)]
         for job in progress(jobs, "Reading photos", len(jobs)):
             try:
                 yield job.result()
