@@ -39,6 +39,7 @@ class InputsPanel(ViewerControl):
                 self._offer_to_predict(len(viewer.pipeline.datamanager.train_dataset))
         commands.offer_export(viewer, run_dir / "config.yml")
         commands.quote_render_command(viewer, run_dir / "config.yml")
+        commands.loop_camera_paths(viewer)
         viewer.pipeline.model.viewer_shows_depth = lambda: (
             controls.output_render == "depth" or (controls.split and controls.split_output_render == "depth")
         )

@@ -1,4 +1,5 @@
 import http.client
+import json
 import math
 import os
 import re
@@ -57,7 +58,7 @@ def viewer(trained, tmp_path_factory):
         command.wait_for("disabled local writer")
         assert hosts(command) == {"127.0.0.1"}
         yield port, config
-        assert "Traceback" not in command.output
+        assert "Traceback" not in command.output, command.output
 
 
 @pytest.mark.parametrize(
@@ -197,6 +198,9 @@ def test_a_finished_run_in_a_browser(viewer, tmp_path):
         tab.button("Add Keyframe").click()
         words = command_given(tab)
         assert words[:4] == ["ns-render", "camera-path", "--load-config", str(config)] and Path(words[5]).is_file()
+        tab.button("Add Keyframe").click()
+        tab.page.get_by_label("Loop").uncheck()
+        assert not json.loads(Path(command_given(tab)[5]).read_text())["is_cycle"]
 
 
 def step_shown(tab):

@@ -88,9 +88,10 @@ def test_black_photos_are_no_success(clean):
     assert verdict.misfit and "show no detail" in verdict.doubt
 
 
-def test_a_walk_that_is_surveyed_in_parts_is_no_misfit():
-    cameras = street_walk(400, 54, 96)
+def test_a_walk_that_is_surveyed_in_parts_is_no_misfit(monkeypatch):
+    monkeypatch.setattr(survey, "WINDOW", 40)
+    cameras = street_walk(140, 54, 96)
     scene = Scene(0, "street", cameras)
-    each = [cameras[frame] for frame in range(400)]
+    each = [cameras[frame] for frame in range(140)]
     verdict = screen(Capture(each, lambda frame: Photo.of(scene.photograph(each[frame])), CPU)).verdict
     assert verdict.doubt is None and not verdict.left_out

@@ -51,6 +51,11 @@ def offer_export(viewer: Viewer, config: Path) -> None:
         _show(event.client, _to_paste("ns-mvp", "export", "--load-config", config, "--output", output, *crop))
 
 
+def loop_camera_paths(viewer: Viewer) -> None:
+    """By default. With today's NumPy, nerfstudio's splines fail on an open path while it has just two keyframes."""
+    stock.control(stock.tab(viewer.viser_server, "Render"), "Loop").value = True
+
+
 def quote_render_command(viewer: Viewer, config: Path) -> None:
     """nerfstudio's button saves the camera path, and shows a command whose paths are bare. This rewrites that text."""
     tab = stock.tab(viewer.viser_server, "Render")
