@@ -10,6 +10,10 @@ from mvp_nerfstudio.report import MVPError
 
 REPOSITORY, FILENAME = "Gynjn/MVP", "mvp.pt"
 PACKAGED = Path(__file__).parent / "stereo" / "packaged.safetensors"
+# A raw run predicts each time it is opened, so the files of earlier releases stay. These are their SHA-256.
+ONCE_PACKAGED = {
+    "e029f9b4a807a6e359556d76d5fb8ff0235b423db0635053d5333926dd548177": PACKAGED.with_stem("packaged-0.1.0")
+}
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,8 @@ class Origin:
 
     @cached_property
     def sha256(self) -> str:
-        digest = hashlib.sha256()
         with self.path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-        return digest.hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def locate(source: str | Path) -> Origin:

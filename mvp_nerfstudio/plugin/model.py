@@ -33,10 +33,11 @@ from mvp_nerfstudio.plugin.cameras import from_host
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import NEAR_PLANE, Rendering, drawing_device, render
 from mvp_nerfstudio.render.panorama import render_rays
-from mvp_nerfstudio.report import MVPError, console, exit_on_error
+from mvp_nerfstudio.report import MVPError, exit_on_error
 from mvp_nerfstudio.splat.refinement import Refinement
 from mvp_nerfstudio.splat.subject import Subject
 from mvp_nerfstudio.splat.surface_colors import surface_colors
+from mvp_nerfstudio.weight_sources import ONCE_PACKAGED
 
 NOT_EXPORTABLE = (
     "A raw run has view-dependent opacity, which a splat file cannot hold. "
@@ -276,13 +277,10 @@ class RawModel(MVPModel):
         return {"near": self.near, "views": views}
 
     def restore(self, stored: dict[str, Any], weights: dict[str, str]) -> None:
-        network, views = MVPNetwork.from_pretrained(weights["source"], device=self.device), stored["views"]
+        source = ONCE_PACKAGED.get(weights["sha256"], weights["source"])
+        network, views = MVPNetwork.from_pretrained(source, device=self.device), stored["views"]
         if network.origin is None or network.origin.sha256 != weights["sha256"]:
-            changed = f"The weights {weights['source']} have changed since this raw run."
-            # An upgrade replaces the packaged ones, and must leave the run open.
-            if weights["source"] != "packaged":
-                raise MVPError(f"{changed} Run ns-train mvp again.")
-            console.print(f"{changed} This is today's prediction from its views.")
+            raise MVPError(f"The weights {weights['source']} have changed since this raw run. Run ns-train mvp again.")
         cameras = Cameras(views["intrinsics"], views["camera_to_world"], *views["images"].shape[2:])
         self.near = stored["near"]
         given = ViewSet(views["images"], cameras)
