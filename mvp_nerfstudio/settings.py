@@ -25,9 +25,9 @@ Quality = Literal["preview", "default", "best"]
 
 # Fewer frames than this get fewer steps and Gaussians: more would only fit the training frames better.
 MANY_FRAMES, MIN_STEPS = 27, 300
-# Gaussians for each unit of extent are counted for photos of this many pixels. They follow a larger photo's side, and
-# the root of a smaller one's, which has as many things to show.
-NOMINAL_PIXELS = 960 * 540
+# Gaussians for each unit of extent are counted for photos of this many pixels. They follow a larger photo's side.
+# A smaller one has as many things to show, and its steps cost less, so it gets up to this many times the passes.
+NOMINAL_PIXELS, MOST_PASSES_FACTOR = 960 * 540, 1.5
 MAX_DEFAULT_GAUSSIANS = 4_000_000
 
 
@@ -100,7 +100,7 @@ LEVELS = {
         gaussians_per_extent=3000,
         least_gaussians=130_000,
         passes=16,
-        least_steps=2400,
+        least_steps=2800,
         sh_degree=2,
     ),
     ("cpu", "best"): Level(
@@ -131,9 +131,10 @@ def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predic
     few, sharpness = min(1.0, worth / MANY_FRAMES), math.sqrt(first.height * first.width / NOMINAL_PIXELS)
     gaussians = max(
         level.least_gaussians * min(1.0, math.sqrt(few) * 3 * sharpness),
-        level.gaussians_per_extent * viewpoints.extent * max(sharpness, math.sqrt(sharpness)),
+        level.gaussians_per_extent * viewpoints.extent * max(1.0, sharpness),
         LIMITS["max_gaussians"][0],
     )
+    passes = level.passes * min(max(1.0, 1 / sharpness), MOST_PASSES_FACTOR)
     views, side = default_views(capture.device, predictor, quality, level, viewpoints, aspect)
     return Settings(
         num_views=views,
@@ -141,5 +142,5 @@ def default_settings(capture: Capture, viewpoints: Viewpoints, predictor: Predic
         resolution=default_resolution(capture.device),
         max_gaussians=min(int(round(gaussians, -3)), MAX_DEFAULT_GAUSSIANS),
         sh_degree=level.sh_degree,
-        steps=int(round(max(MIN_STEPS, few * level.least_steps, level.passes * worth), -2)),
+        steps=int(round(max(MIN_STEPS, few * level.least_steps, passes * worth), -2)),
     )
