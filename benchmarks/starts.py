@@ -1,6 +1,8 @@
 """What the packaged network is worth, before and after refinement: python -m benchmarks.starts --help"""
 
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -49,15 +51,15 @@ def main(
     """
     for capture in captures:
         split = Split(capture, default_device(), long_side)
-        for start, count in ((start, count) for start in starts for count in views):
-            network, began = network_for(start, weights), clock()
-            job = Job.plan(split.capture, network, match_exposure=False, num_views=count)
-            first, first_seconds, settings = job.feed_forward(), clock() - began, job.settings
-            for share in shares:
-                began, job.settings = clock(), settings.overridden(steps=round(share * settings.steps))
-                splat, seconds = job.refined(first), first_seconds + clock() - began
-                title = f"{capture.name}, {start}, {len(job.inputs)} views, {job.settings.steps} steps"
-                print(f"{title}: {split.score(splat)}, {seconds:.1f} s", flush=True)
+        for start, count, share in product(starts, views, shares):
+            network = network_for(start, weights)
+            plan = partial(Job.plan, split.capture, network, match_exposure=False, num_views=count)
+            # The steps decide how much of the budget the prediction gets, so each length is a job of its own.
+            steps, began = round(share * plan().settings.steps) if share else 0, clock()
+            job = plan(steps=steps)
+            splat, seconds = job.refined(job.feed_forward()), clock() - began
+            title = f"{capture.name}, {start}, {len(job.inputs)} views, {steps} steps"
+            print(f"{title}: {split.score(splat)}, {seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":
