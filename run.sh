@@ -50,7 +50,7 @@ case $task in
     # The tests of an exported page give the browser this copy of its viewer.
     viewer=$(sed -n 's/^VIEWER = "\(.*\)"$/\1/p' mvp_nerfstudio/splat/formats/page.py)
     npm ls --prefix . "$viewer" >/dev/null || npm install --prefix . --no-save --legacy-peer-deps --ignore-scripts "$viewer"
-    pytest --numprocesses 2 --dist loadfile "$@"
+    pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder "$@"
     ;;
   demo)
     [[ -f demo/scene/transforms.json ]] || { rm -rf demo/scene && ns-mvp scene demo/scene; }

@@ -40,6 +40,8 @@ QUICK = ("geometry/", "capture/", "render/", "stereo/", "evaluation/", "plugin/t
 
 
 def pytest_collection_modifyitems(items):
+    # The longest test goes first, or one worker would end with it while the other idles.
+    items.sort(key=lambda item: "test_packaging" not in item.nodeid)
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(QUICK):
             item.add_marker("quick")

@@ -154,14 +154,14 @@ def test_zero_steps_give_the_feed_forward_splat_and_a_run_can_go_on_from_it(capt
         "--load-dir",
         checkpoint(first).parent,
         "--max-num-iterations",
-        60,
+        150,
         "--timestamp",
         "b",
         "--vis",
         "tensorboard",
     )
     second, output = train(capture_dir, tmp_path, *options)
-    assert summary(first)["settings"]["steps"] == 0 and summary(second)["settings"]["steps"] == 60
+    assert summary(first)["settings"]["steps"] == 0 and summary(second)["settings"]["steps"] == 150
     assert "Predicting" not in output and evaluate(second)["psnr"] > evaluate(first)["psnr"] + 1
     assert list(second.parent.glob("events.out.tfevents.*"))
 
