@@ -13,7 +13,7 @@ shift
 
 install_system_packages() {
   # ns-export imports open3d, which links these libraries. ns-render needs ffmpeg, and three dependencies a compiler.
-  local wanted="build-essential ffmpeg libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1"
+  local wanted="build-essential python3-dev python3-venv ffmpeg libusb-1.0-0 libgl1 libegl1 libx11-6 libudev1 libidn2-0 libgomp1"
   if ! command -v apt-get >/dev/null; then
     echo "No apt-get here. If a step fails, install your system's equivalents of: $wanted $programs"
     return
