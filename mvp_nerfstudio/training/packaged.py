@@ -5,6 +5,7 @@ that gives the best finished splats is kept. It needs no nerfstudio, and no phot
 """
 
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -31,14 +32,7 @@ from mvp_nerfstudio.training.start import fresh_network
 from mvp_nerfstudio.training.teaching import Teaching
 
 TEACHING = replace(RECIPES["packaged"], learning_rate=4e-3, weight_decay=0.02)
-TUNING = replace(
-    RECIPES["packaged"],
-    warmup_steps=30,
-    input_views=(10, 16, 24),
-    target_views=(5,),
-    image_size=(320, 192),
-    depth_weight=0.05,
-)
+TUNING = replace(RECIPES["packaged"], warmup_steps=30, image_size=(320, 192), depth_weight=0.05)
 # Each stage is scored and saved so many times.
 CHECKPOINTS = 4
 HELD_OUT_LESSONS = 16
@@ -47,14 +41,14 @@ JUDGED_KINDS: tuple[Kind, ...] = ("yard", "avenue", "hall", "table")
 
 @quiet()
 def finished_psnr(network: MVPNetwork, size: tuple[int, int], steps: int) -> float:
-    """After compaction and refinement, on held-out frames of held-out scenes, with exposure matched."""
+    """The mean of the scores after compaction and after refinement, on held-out scenes, with exposure matched."""
     scores = []
     for kind in JUDGED_KINDS:
         views = shoot(Random(f"judged {kind}"), 28, size[1], size[0], network.device, kind)[0]
         given = views[[frame for frame in range(len(views)) if frame % 4 != 2]]
         posed = given.images, given.cameras.intrinsics, given.cameras.camera_to_world
-        splat = reconstruct(*posed, weights=network, steps=steps).splat
-        for frame in range(2, len(views), 4):
+        splats = [reconstruct(*posed, weights=network, steps=count).splat for count in (0, steps)]
+        for splat, frame in product(splats, range(2, len(views), 4)):
             image = render(splat, views.cameras[frame]).over(0.0).to(network.device)
             scores.append(picture_scores(image, views.images[frame])["psnr_matched"])
     return fmean(scores)
@@ -101,9 +95,7 @@ def tune(network: MVPNetwork, path: Path, output: Path, steps: int, size: tuple[
     for _ in progress(training.run(Procedural(device)), "Tuning through the renderer", steps - training.done):
         if _is_checkpoint(training.done, steps):
             psnr = finished_psnr(training.average, size, min(steps, 300))
-            console.print(
-                f"Step {training.done}: {psnr:.2f} dB after refinement, with {training.skipped} steps skipped"
-            )
+            console.print(f"Step {training.done}: {psnr:.2f} dB as a splat, with {training.skipped} steps skipped")
             if psnr > best:
                 best = psnr
                 training.average.save(output)
