@@ -46,7 +46,7 @@ CASES = {
     "opaque layers": lambda: replace(
         s := random_splat(300), log_scales=s.log_scales + 1.5, opacity_logits=s.opacity_logits + 5
     ),
-    "needles": lambda: replace(s := random_splat(60), log_scales=s.log_scales + torch.tensor([2, -1, -1])),
+    "needles": lambda: replace(s := random_splat(60), log_scales=s.log_scales + torch.tensor([3, -1, -1])),
     "sub-pixel": lambda: replace(s := random_splat(200), log_scales=s.log_scales - 2.5),
     "view-dependent opacity": lambda: random_gaussians(150),
 }
@@ -65,7 +65,7 @@ def test_values_and_gradients_equal_the_slow_twin(case, device):
     (expected * weights).sum().backward()
     for name, tensor in twin.tensors().items():
         if tensor.numel():
-            assert relative_error(getattr(ours, name).grad.cpu(), tensor.grad) < 2e-3, name
+            assert relative_error(getattr(ours, name).grad.cpu(), tensor.grad) < 5e-4, name
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -135,10 +135,10 @@ def gradients(blocks: Any, at: int, coefficients: int, camera: Any, moments: Any
     # With Q the inverse covariance, the centre's gradient is Q m1 and twice the covariance's is Q m2 Q.
     a, b, c = yy * inverse, 0 - xy * inverse, xx * inverse
     d_u, d_v = camera[FX] * (a * mx + b * my), camera[FY] * (b * mx + c * my)
-    g_xx = a * a * mxx + 2 * a * b * mxy + b * b * myy
-    g_xy = a * b * mxx + (a * c + b * b) * mxy + b * c * myy
-    g_yy = b * b * mxx + 2 * b * c * mxy + c * c * myy
-    d_along_x, d_along_y = mix(g_xx, along_x, g_xy, along_y), mix(g_xy, along_x, g_yy, along_y)
+    # The axes go through those factors one by one. Multiplied out, the terms of a long thin ellipse would cancel.
+    q_x, q_y = mix(a, along_x, b, along_y), mix(b, along_x, c, along_y)
+    mq_x, mq_y = mix(mxx, q_x, mxy, q_y), mix(mxy, q_x, myy, q_y)
+    d_along_x, d_along_y = mix(a, mq_x, b, mq_y), mix(b, mq_x, c, mq_y)
     d_jx, d_jy = combine(d_along_x, axes), combine(d_along_y, axes)
     torque = mix(1, cross(d_jx, jx), 1, cross(d_jy, jy))
     d_u -= where((u > held_u - 1e-6) & (u < held_u + 1e-6), camera[FX] / depth * dot(d_jx, camera_axes[2]), 0)
@@ -156,7 +156,7 @@ def gradients(blocks: Any, at: int, coefficients: int, camera: Any, moments: Any
     d_direction = direction_gradient(blocks, at, coefficients, direction, d_color)
     d_means = mix(1, d_means, closeness, mix(1, d_direction, 0 - dot(d_direction, direction), direction))
     d_quats = (-2 * dot(torque, quat_xyz),) + mix(2 * quat_w, torque, 2, cross(torque, quat_xyz))
-    d_log_scales = mix(1, times(d_along_x, along_x), 1, times(d_along_y, along_y))
+    d_log_scales = mix(1, times(q_x, mq_x), 1, times(q_y, mq_y))
     d_logit = m0 / (1 + exp(load(blocks, at + OPACITY * LANES)))
     return d_means + d_quats + d_log_scales + (d_logit,) + scaled(C0, d_color), direction, d_color
 
