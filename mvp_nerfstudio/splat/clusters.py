@@ -13,6 +13,7 @@ from mvp_nerfstudio.geometry import harmonics
 from mvp_nerfstudio.geometry.eigen import eigh3
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Rows, Splat
 from mvp_nerfstudio.geometry.rotations import matrix_to_quat, quat_to_matrix
+from mvp_nerfstudio.render import BLUR
 
 # The squared colour difference that weighs as much as one pixel of distance, squared.
 PLACE_WEIGHT = 1e-4
@@ -47,11 +48,9 @@ class Clusters(Rows):
         scales = gaussians.log_scales.exp()
         axes = (quat_to_matrix(gaussians.quats) * scales[:, None]).permute(1, 2, 0).contiguous()
         scatter = torch.stack([(axes[i] * axes[j]).sum(0) for i, j in zip(ROW, COLUMN, strict=True)], dim=1)
-        # The rasteriser's blur gives even the smallest Gaussian about a pixel.
-        areas = torch.maximum(2 * math.pi * scales.prod(1) / scales.amin(1).clamp_min(1e-30), footprints**2)
         return Clusters(
             opacities,
-            -(-opacities.clamp_max(MAX_OPACITY)).log1p() * areas,
+            -(-opacities.clamp_max(MAX_OPACITY)).log1p() * _drawn_area(scales, footprints),
             footprints,
             gaussians.means,
             scatter / OVERLAP,
@@ -82,11 +81,17 @@ class Clusters(Rows):
         axes[:, :, 2] = torch.linalg.cross(axes[:, :, 0], axes[:, :, 1])
         least = variances.new_tensor([MIN_THICKNESS, MIN_WIDTH, MIN_WIDTH])
         scales = torch.maximum(OVERLAP * variances, least**2).sqrt() * self.footprints[:, None]
-        layers = self.areas / (2 * math.pi * scales[:, 1] * scales[:, 2])
+        layers = self.areas / _drawn_area(scales, self.footprints)
         # Never more opaque than all the members in a row, so that haze stays haze.
         opacities = torch.minimum(1 - torch.exp(-layers), self.weights).clamp(1e-3, MAX_OPACITY)
         dc, rest = self.color_sh[:, 0].contiguous(), self.color_sh[:, 1:].contiguous()
         return Splat(self.means, matrix_to_quat(axes), scales.log(), opacities.logit(), dc, rest)
+
+
+def _drawn_area(scales: Float[Tensor, "gaussian 3"], footprints: Float[Tensor, " gaussian"]) -> Tensor:
+    """Seen flat on, with the rasteriser's blur. That is most of the area of a pixel's Gaussian."""
+    blurred = (scales.square() + BLUR * footprints[:, None] ** 2).sqrt()
+    return 2 * math.pi * blurred.prod(1) / blurred.amin(1).clamp_min(1e-30)
 
 
 def _total(labels: Int[Tensor, " item"], count: int, values: Tensor) -> Tensor:

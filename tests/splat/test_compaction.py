@@ -110,6 +110,22 @@ def test_what_a_much_nearer_view_sees_too_goes(surface, stays):
     assert overruled[:2].tolist() == [not stays, False] and (stays or not overruled[2])
 
 
+@pytest.mark.parametrize("pixels", [0.2, 0.4, 1.0])
+def test_a_faint_sheet_hides_as_much_once_it_is_merged(pixels):
+    camera = Cameras(torch.tensor([60.0, 60, 32, 32]), torch.eye(4), 64, 64)
+    sheet = replace(
+        random_gaussians(64 * 64),
+        means=camera.unproject(torch.ones(64, 64)).flatten(0, 1),
+        log_scales=torch.full((64 * 64, 3), pixels / 60).log(),
+    )
+    clusters = Clusters.of(sheet, torch.full([64 * 64], 0.1), torch.full([64 * 64], 1 / 60))
+    before, after = (
+        render(clusters.merged(count, camera.centres).to_splat(), camera).accumulation[16:-16, 16:-16].mean()
+        for count in (64 * 64, 200)
+    )
+    assert 0.85 < after / before < 1.15
+
+
 def test_a_backdrop_is_far_away_and_is_made_coarser_to_fit():
     cameras, photo = outward_rig(10), Photo.of(torch.full((3, 48, 64), 0.8))
     splat = add_backdrop(Splat.empty(), [(cameras[view], photo) for view in range(10)], 800, 0.01)
