@@ -59,7 +59,7 @@ class Reconstruction:
     def save_ply(self, path: str | Path) -> None:
         """The splat as it is, in the frame of the poses."""
         if (suffix := Path(path).suffix.lower()) in {*SUFFIXES, *READABLE} and suffix != ".ply":
-            raise MVPError(f"save_ply writes a .ply file. For {path}, call save.")
+            raise MVPError(f"save_ply writes a .ply file, not {path}. For one of {', '.join(SUFFIXES)}, call save.")
         write_ply(self.splat, Path(path))
 
 

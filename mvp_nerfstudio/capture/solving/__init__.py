@@ -76,8 +76,7 @@ class Footage:
         masks = filter(None, (*self.masks, *map(dynamic_mask, self.photos)))
         for path in (*self.videos, *self.photos, *masks):
             with path.open("rb") as file:
-                while block := file.read(2**20):
-                    digest.update(block)
+                hashlib.file_digest(file, lambda: digest)
         return digest.hexdigest()
 
 
