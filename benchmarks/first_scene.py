@@ -5,8 +5,9 @@ import tyro
 
 from benchmarks.measuring import once
 from benchmarks.network import inputs
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.predictors import MVPNetwork, default_device
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import quiet
 

@@ -5,8 +5,8 @@ import tyro
 
 from benchmarks.measuring import once
 from mvp_nerfstudio import MVPNetwork, reconstruct
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.report import quiet
 from mvp_nerfstudio.training.procedural import Scene, orbit
 from mvp_nerfstudio.training.start import fresh_network

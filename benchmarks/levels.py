@@ -9,7 +9,7 @@ import tyro
 from benchmarks.measuring import clock, peak_memory
 from benchmarks.scoring import Split
 from mvp_nerfstudio import reconstruct
-from mvp_nerfstudio.predictors import default_device
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.report import quiet
 from mvp_nerfstudio.settings import Quality
 

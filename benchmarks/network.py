@@ -6,9 +6,10 @@ import torch
 import tyro
 
 from benchmarks.measuring import clock, once, product_rate, repeated, row
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network.ops import has_bfloat16
-from mvp_nerfstudio.predictors import MVPNetwork, default_device
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import quiet
 from mvp_nerfstudio.training.procedural import orbit
 

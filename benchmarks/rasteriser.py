@@ -9,7 +9,7 @@ import torch
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
-from mvp_nerfstudio.predictors import default_device
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.render import NEAR_PLANE, drawing_device, render
 from mvp_nerfstudio.splat.refinement import Refinement
 

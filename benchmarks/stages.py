@@ -13,9 +13,9 @@ from mvp_nerfstudio import MVPNetwork, reconstruct
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.capture.photos import read_photo
 from mvp_nerfstudio.geometry.cameras import canonical_frame
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.pipeline import Job
-from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import drawing_device, render
 from mvp_nerfstudio.report import quiet
 from mvp_nerfstudio.splat.formats.ply import write_ply

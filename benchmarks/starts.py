@@ -11,9 +11,10 @@ import tyro
 
 from benchmarks.measuring import clock
 from benchmarks.scoring import Split
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.network.config import PRESETS
 from mvp_nerfstudio.pipeline import Job
-from mvp_nerfstudio.predictors import MVPNetwork, default_device
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import quiet
 
 Start = Literal["zero", "trained", "frame"]

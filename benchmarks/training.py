@@ -6,8 +6,8 @@ from dataclasses import replace
 import tyro
 
 from benchmarks.measuring import row
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.training.loop import Training
 from mvp_nerfstudio.training.recipes import RECIPES, RecipeName
 from mvp_nerfstudio.training.sampling import Procedural

@@ -9,9 +9,10 @@ import tyro
 
 from mvp_nerfstudio.capture.layouts import has_poses
 from mvp_nerfstudio.capture.solving import Footage, posed
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.plugin.export import Up, open_exhibit
 from mvp_nerfstudio.plugin.interruptions import interruptions
-from mvp_nerfstudio.predictors import MVPNetwork, default_device
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.reconstruction import reconstruct
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError, console, exit_on_error, quiet

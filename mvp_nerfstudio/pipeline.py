@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -29,11 +30,15 @@ from mvp_nerfstudio.splat import compaction
 from mvp_nerfstudio.splat.backdrop import add_backdrop
 from mvp_nerfstudio.splat.compaction import Survivors
 from mvp_nerfstudio.splat.refinement import Refinement
+from mvp_nerfstudio.splat.review import Review
+from mvp_nerfstudio.splat.reviser import ROUNDS, Reviser
 from mvp_nerfstudio.splat.schedule import growth_steps
 from mvp_nerfstudio.stereo.survey import Survey
 from mvp_nerfstudio.weight_sources import Origin
 
 Background = Float[Tensor, "3"] | float
+# The frames of one window, what is left of their Gaussians, and what belongs behind those.
+Culled = tuple[list[int], Survivors, Background]
 
 MAX_COMPACTION_COST_DB = 3.0
 BUDGET_FACTORS = (1, 2, 4)
@@ -75,6 +80,7 @@ class Job:
         self.psnr: dict[str, float] = {}
         # Whether a prediction that is no better than a flat colour is an error.
         self.refuses_flat = False
+        self.reviser: Reviser | None = None
         self._network: MVPNetwork | None = None
         self._windows: Windows | None = None
         self._kept: Splat | None = None
@@ -124,6 +130,7 @@ class Job:
         near = near if raw else min(near, NEAR_SHARE * float(viewpoints.depths.quantile(0.05)))
         job = Job(capture, inputs, settings, near, survey)
         job._network, job._windows = network, windows
+        job.reviser = network.reviser and deepcopy(network.reviser).to(capture.device)
         job.origin, job.device, job.group_size = network.origin, network.device, network.config.group_size
         job.input_size = fed_size(capture, inputs, network.config, settings.input_resolution)
         return job
@@ -227,14 +234,25 @@ class Job:
                 "its own inputs). Those weights are untrained or damaged, or the poses do not fit the photos."
             )
 
-    def _compacted(self, culled: Callable[[int], Iterable[tuple[Survivors, Background]]]) -> Splat:
+    def _merged(self, frames: list[int], survivors: Survivors, background: Background, budget: int) -> Splat:
+        capture, settings, share = self.capture, self.settings, self._share(budget, len(frames))
+        behind = torch.as_tensor(background if capture.background is None else capture.background).to(capture.device)
+        if self.reviser and self._windows:
+            # Photos that the prediction has not seen show its faults best.
+            frames = self.survey.viewpoints.in_groups(frames + self._windows.between(frames), ROUNDS)
+            capture.read_ahead(frames)
+        photos = [capture.frame(frame, settings.input_resolution) for frame in frames]
+        review = Review(photos, self.near, behind.expand(3), match_exposure=settings.match_exposure)
+        return review.best(compaction.merge(survivors, share), share, settings.sh_degree, self.reviser)
+
+    def _compacted(self, culled: Callable[[int], Iterable[Culled]]) -> Splat:
         """`culled` gives each window's survivors for a budget. One that costs too much is reported, and may grow."""
         for factor in BUDGET_FACTORS:
             budget, parts, survived = factor * self._start_budget, list[Splat](), 0
-            for survivors, behind in culled(budget):
+            for frames, survivors, behind in culled(budget):
                 if not parts:
                     console.print(f"Compacting to at most {budget:,} Gaussians")
-                parts.append(compaction.merge(survivors, self._share(budget, len(survivors.cameras)), self.near))
+                parts.append(self._merged(frames, survivors, behind, budget))
                 survived, background = survived + len(survivors.clusters), behind
                 del survivors
             splat = Splat.cat(parts)
@@ -257,16 +275,17 @@ class Job:
     def compact(self, stream: Iterable[Gaussians], cameras: Cameras, background: Background = BACKGROUND) -> Splat:
         """The prediction from all the inputs. `background` is what the network expects behind its Gaussians."""
         survivors = self._cull(self.inputs, stream, cameras, self._start_budget)
-        return self._compacted(lambda _: [(survivors, background)])
+        return self._compacted(lambda _: [(self.inputs, survivors, background)])
 
-    def _culled_windows(self, windows: list[list[int]], budget: int) -> Iterator[tuple[Survivors, Background]]:
+    def _culled_windows(self, windows: list[list[int]], budget: int) -> Iterator[Culled]:
         """Each is merged before the next is predicted, so memory does not grow with their number."""
 
         @quiet()
-        def culled(frames: list[int]) -> tuple[Survivors, Background]:
+        def culled(frames: list[int]) -> Culled:
             prediction, share = self._encode(frames)[0], self._share(budget, len(frames))
             watched = budget == self._start_budget
-            return self._cull(frames, prediction.drained(), prediction.cameras, share, watched), prediction.background
+            survivors = self._cull(frames, prediction.drained(), prediction.cameras, share, watched)
+            return frames, survivors, prediction.background
 
         return map(culled, progress(windows, "Predicting window by window", len(windows)))
 

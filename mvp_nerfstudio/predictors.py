@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mvp_nerfstudio.geometry.cameras import canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Gaussians
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.geometry.views import ViewSet
 from mvp_nerfstudio.network import names, weights
 from mvp_nerfstudio.network.config import PRESETS, NetworkConfig
@@ -15,15 +16,12 @@ from mvp_nerfstudio.network.ops import Ops, Precision, choose
 from mvp_nerfstudio.network.paper import PaperPredictor
 from mvp_nerfstudio.network.prediction import Prediction, Predictor
 from mvp_nerfstudio.report import MVPError, console
+from mvp_nerfstudio.splat.reviser import Reviser
 from mvp_nerfstudio.stereo.predictor import StereoPredictor
 from mvp_nerfstudio.weight_sources import Origin, locate
 
 # On an H100 the kernels take 1.4 s to load, and save 3.4 ms for each view of 960x544.
 PIXELS_THAT_REPAY_LOADING = 400 * 960 * 544
-
-
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 class MVPNetwork(nn.Module):
@@ -36,6 +34,8 @@ class MVPNetwork(nn.Module):
         self.fast_kernels: bool | None = None
         self._has_predicted = False
         self.predictor: Predictor = StereoPredictor(config) if config.stereo_hint else PaperPredictor(config)
+        # It is trained on its own, after the rest.
+        self.reviser = Reviser().requires_grad_(False) if config.reviser else None
         self.register_state_dict_post_hook(names.rename_for_storing)
         self.register_load_state_dict_pre_hook(names.rename_for_loading)
 

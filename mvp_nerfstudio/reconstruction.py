@@ -18,8 +18,9 @@ from mvp_nerfstudio.capture.solving import SOLVED_FOLDER, posed
 from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.rotations import Similarity
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.geometry.views import ViewSet
-from mvp_nerfstudio.predictors import MVPNetwork, default_device
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.settings import Quality, check_choices, default_resolution

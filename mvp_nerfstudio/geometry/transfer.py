@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 
 
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def sent(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     # Memory that is not pinned has been read by the time the call returns. A copy to the host must wait.
     return tensor.to(device, dtype, non_blocking=device.type == "cuda" and not tensor.is_pinned())

@@ -39,6 +39,8 @@ class NetworkConfig:
     """The width and height that every training photo was stretched to. None is photos whose pixels stayed square."""
     completer: bool = False
     """Whether a U-Net completes the stereo hint's depths. Otherwise they are filled in by rule."""
+    reviser: bool = False
+    """Whether a small network revises the Gaussians once they are merged."""
 
     def __post_init__(self) -> None:
         first, second, third = self.widths

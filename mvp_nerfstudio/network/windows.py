@@ -39,6 +39,18 @@ class Windows:
     def frames(self) -> list[int]:
         return [frame for window in self.each for frame in window]
 
+    @cached_property
+    def _others(self) -> dict[int, int]:
+        """Up to as many other frames as there are inputs, each with the input that is most like it."""
+        inputs = self.frames
+        taken, nearest = set(inputs), self.viewpoints.nearest(inputs).tolist()
+        others = [frame for frame in self.cover(2 * len(inputs)) if frame not in taken]
+        return {frame: inputs[nearest[frame]] for frame in others[: len(inputs)]}
+
+    def between(self, window: list[int]) -> list[int]:
+        """Frames that are not inputs, and lie among those of the window."""
+        return [frame for frame, nearest in self._others.items() if nearest in window]
+
     @property
     def largest(self) -> int:
         return max(map(len, self.each))

@@ -23,6 +23,7 @@ from nerfstudio.utils.misc import step_check
 from mvp_nerfstudio.capture.layouts import capture_name
 from mvp_nerfstudio.capture.solving import SOLVED_FOLDER, VIDEO_SUFFIXES, posed
 from mvp_nerfstudio.files import remove_abandoned, replacing, write_json
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.plugin import run_folder, stored_frames
 from mvp_nerfstudio.plugin.checkpoints import FOLDER, check_checkpoint, latest_step, sound_step, write_checkpoint
@@ -31,7 +32,6 @@ from mvp_nerfstudio.plugin.parser import CaptureParserConfig, adapted
 from mvp_nerfstudio.plugin.pipeline import MVPPipeline, MVPPipelineConfig
 from mvp_nerfstudio.plugin.summary import CONTACT_SHEET, print_summary, review
 from mvp_nerfstudio.plugin.viewer.status import finished
-from mvp_nerfstudio.predictors import default_device
 from mvp_nerfstudio.render import drawing_device
 from mvp_nerfstudio.report import UNPRINTABLE, MVPError, console, exit_on_error, message_of, progress
 from mvp_nerfstudio.settings import Quality, check_choices, default_resolution

@@ -6,7 +6,7 @@ from typing import Any
 from mvp_nerfstudio.kernels.lanes import LANES, inline, load, sqrt, store, where
 from mvp_nerfstudio.render.blocks import QUATS, REST
 from mvp_nerfstudio.render.kernels.colors import add_to_harmonics
-from mvp_nerfstudio.render.kernels.projection import DEPTH, WEIGHT, gradients
+from mvp_nerfstudio.render.kernels.projection import DEPTH, WEIGHT
 from mvp_nerfstudio.render.kernels.vectors import Vector, dot
 from mvp_nerfstudio.splat.descent import (
     EPS,
@@ -21,6 +21,7 @@ from mvp_nerfstudio.splat.descent import (
     STRIDE,
     VALUES,
 )
+from mvp_nerfstudio.splat.noting import add
 
 # In any direction a band's basis functions have a mean square of 1 / 4π, and there are three channels.
 MEAN_SQUARE = 1 / (12 * math.pi)
@@ -35,23 +36,17 @@ def _run_mean(blocks: Any, at: int, seen: Any, pace: float, value: Any) -> Any:
 
 
 @inline
-def _add(blocks: Any, at: int, seen: Any, value: Any) -> None:
-    store(blocks, at, load(blocks, at) + where(seen, value, 0))
-
-
-@inline
 def tally(blocks: Any, start: int, seen: Any, moments: Any) -> None:
     """The ellipses carry a depth of zero. The gradient by that depth is then the sum of weight times error."""
-    _add(blocks, start + SHOWN * LANES, seen, moments[WEIGHT])
-    _add(blocks, start + ERROR * LANES, seen, moments[DEPTH])
+    add(blocks, start + SHOWN * LANES, seen, moments[WEIGHT])
+    add(blocks, start + ERROR * LANES, seen, moments[DEPTH])
 
 
 @inline
 def step(
-    blocks: Any, start: int, coefficients: int, camera: Any, seen: Any, moments: Any, color: Vector, rates: Any
+    blocks: Any, start: int, coefficients: int, seen: Any, slopes: Any, direction: Vector, d_color: Vector, rates: Any
 ) -> None:
     at = start + VALUES * LANES
-    slopes, direction, d_color = gradients(blocks, at, coefficients, camera, moments, color)
     per_first = 1 / _run_mean(blocks, start + FIRST_OF_ONE * LANES, seen, FIRST_PACE, 1.0)
     per_second = 1 / _run_mean(blocks, start + SECOND_OF_ONE * LANES, seen, SECOND_PACE, 1.0)
     stride = load(blocks, start + STRIDE * LANES)
@@ -60,7 +55,7 @@ def step(
         first = _run_mean(blocks, start + (FIRST + field) * LANES, seen, FIRST_PACE, slope)
         second = _run_mean(blocks, start + (SECOND + field) * LANES, seen, SECOND_PACE, slope * slope)
         change = -rates[field] * first * per_first / (sqrt(second * per_second) + EPS)
-        _add(blocks, at + field * LANES, seen, change * stride if field < QUATS else change)
+        add(blocks, at + field * LANES, seen, change * stride if field < QUATS else change)
     squares = MEAN_SQUARE * dot(d_color, d_color)
     second = _run_mean(blocks, start + (SECOND + REST) * LANES, seen, SECOND_PACE, squares)
     change = -rates[REST] / (sqrt(second * per_second) + EPS)

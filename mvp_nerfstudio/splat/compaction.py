@@ -1,8 +1,8 @@
 """Compaction: a stream of pixel Gaussians to a splat within a budget, with one opacity each.
 
 Phase one takes each view on its own: it settles the opacities, culls, merges down to the view's share and keeps a
-small depth map. Phase two drops what other views see through or see better, merges across views and keeps what
-contributes most. Nothing here depends on which weights made the Gaussians.
+small depth map. Phase two drops what other views see through or see better, and merges across views. A `Review` then
+keeps what shows most. Nothing here depends on which weights made the Gaussians.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,6 @@ from torch import Tensor
 from mvp_nerfstudio.capture.selection import cover
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
-from mvp_nerfstudio.render.blended import blended
 from mvp_nerfstudio.splat.clusters import Clusters, curve_order
 
 MIN_OPACITY = 0.01
@@ -126,14 +125,10 @@ def _overruled(survivors: Survivors, judges: list[int]) -> Tensor:
     return torch.cat(list(map(overruled, means.split(size), survivors.clusters.footprints.split(size), strict=True)))
 
 
-def merge(survivors: Survivors, budget: int, near: float) -> Splat:
-    """Phase two. The result is in curve order, which lets the rasteriser skip unseen Gaussians in runs."""
+def merge(survivors: Survivors, budget: int) -> Splat:
+    """Phase two: a few more than the budget, in curve order, which lets the rasteriser skip unseen ones in runs."""
     cameras, centre = survivors.cameras, survivors.cameras.centres.mean(0)
     judges = cover(cameras.camera_to_world, MAX_JUDGES)
     clusters = survivors.clusters[~_overruled(survivors, judges)]
     splat = clusters.merged(int(CANDIDATES_PER_GAUSSIAN * budget), centre).to_splat()
-    if len(splat) == 0:
-        return splat
-    shares = blended(splat, ((cameras[view], None) for view in range(len(cameras))), near)[:, 0]
-    splat = splat[shares.topk(min(budget, int((shares > 0).sum()))).indices]
     return splat[curve_order(splat.means.T, centre)]

@@ -67,3 +67,6 @@ class Descent(Protocol):
 
     def descend(self, d_planes: Planes, rates: Rates, *, tally: bool) -> None:
         """One step on the last picture. With `tally`, the depth plane of `d_planes` holds the pixels' errors."""
+
+    def note(self, lacking: Planes) -> None:
+        """In place of a step, add the last picture to the `Notes`. The depth plane holds the pixels' errors."""

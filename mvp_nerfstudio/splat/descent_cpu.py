@@ -31,10 +31,10 @@ from mvp_nerfstudio.render import BLUR as WHOLE_BLUR
 from mvp_nerfstudio.render.blocks import LOG_SCALES, MEANS, REST, Blocks
 from mvp_nerfstudio.render.cpu import Blend, room_for_ellipses
 from mvp_nerfstudio.render.kernels.ellipses import read_colors, read_moments, sum_moments, write_boxes, write_ellipses
-from mvp_nerfstudio.render.kernels.projection import PEAK, colored, project_shapes
+from mvp_nerfstudio.render.kernels.projection import PEAK, WEIGHT, colored, gradients, project_shapes
 from mvp_nerfstudio.render.kernels.vectors import dot, load3, mix
 from mvp_nerfstudio.render.view import BLUR, CX, CY, FX, FY, HEIGHT, WIDTH, View
-from mvp_nerfstudio.splat import adam
+from mvp_nerfstudio.splat import adam, noting
 from mvp_nerfstudio.splat.descent import STRIDE, VALUES, Planes, Rates
 
 BLOCKS_PER_JOB = 32
@@ -122,6 +122,7 @@ def _descend_jobs(
     filled: Any,
     rates: Any,
     tally: bool,
+    only_note: bool,
 ) -> None:
     summed, coefficients = aligned(LANES * LANES), (blocks.shape[1] - VALUES - REST) // 3
     while True:
@@ -134,11 +135,17 @@ def _descend_jobs(
                 continue
             _prefetch_next(blocks, shown, place, 0)
             own = read_moments(summed)
-            seen = absolute(own[PEAK]) > 0
-            if any_lane(seen):
-                if tally:
-                    adam.tally(blocks, start, seen, own)
-                adam.step(blocks, start, coefficients, camera, seen, own, read_colors(ellipses, row), rates)
+            seen = absolute(own[WEIGHT] if only_note else own[PEAK]) > 0
+            if not any_lane(seen):
+                continue
+            color = read_colors(ellipses, row)
+            slopes, direction, d_color = gradients(blocks, start + VALUES * LANES, coefficients, camera, own, color)
+            if tally:
+                adam.tally(blocks, start, seen, own)
+            if only_note:
+                noting.note(blocks, start, camera, seen, own, slopes, d_color)
+            else:
+                adam.step(blocks, start, coefficients, seen, slopes, direction, d_color, rates)
 
 
 @threaded
@@ -153,10 +160,11 @@ def _descend(
     filled: UInt8[np.ndarray, " entry"],
     rates: Float32[np.ndarray, "15"],
     tally: bool,
+    only_note: bool,
 ) -> None:
     tickets = np.zeros(1, np.int64)
     for _ in prange(workers):
-        _descend_jobs(tickets, blocks, shown, camera, ellipses, slots, moments, filled, rates, tally)
+        _descend_jobs(tickets, blocks, shown, camera, ellipses, slots, moments, filled, rates, tally, only_note)
 
 
 class CpuDescent:
@@ -179,6 +187,12 @@ class CpuDescent:
         return self._drawn.image
 
     def descend(self, d_planes: Planes, rates: Rates, *, tally: bool) -> None:
+        self._backward(d_planes, rates, tally=tally, only_note=False)
+
+    def note(self, lacking: Planes) -> None:
+        self._backward(lacking, torch.zeros(REST + 1), tally=False, only_note=True)
+
+    def _backward(self, d_planes: Planes, rates: Rates, *, tally: bool, only_note: bool) -> None:
         drawn, moments = self._drawn, self._drawn.moments(d_planes, self._pool)
         given = self._shown, self._camera, drawn.ellipses, drawn.slots, *moments
-        launch(_descend, threads(), self.blocks, *given, rates, tally)
+        launch(_descend, threads(), self.blocks, *given, rates, tally, only_note)

@@ -8,16 +8,17 @@ from mvp_nerfstudio.kernels.translation import loaded, translated
 from mvp_nerfstudio.render.blocks import PER_BLOCK, Blocks
 from mvp_nerfstudio.render.cuda import Blend, Ellipses, programs
 from mvp_nerfstudio.render.cuda_kernels.splats import ELLIPSE, NUMBERS, PEAK, RED, REST, ROW, own_rows, read_row
+from mvp_nerfstudio.render.kernels import projection
 from mvp_nerfstudio.render.view import View, check_entries
-from mvp_nerfstudio.splat import adam, descent
+from mvp_nerfstudio.splat import adam, descent, noting
 from mvp_nerfstudio.splat.descent import Planes, Rates
 
-VALUES = tl.constexpr(descent.VALUES)
+VALUES, LANES, WEIGHT = tl.constexpr(descent.VALUES), tl.constexpr(PER_BLOCK), tl.constexpr(projection.WEIGHT)
 # The tiles' lists get this many times the room that any picture has needed lately, and at first this many times what
 # the first one needs.
 SPARE, FIRST_SPARE = 1.2, 3
 
-_step, _tally = translated(adam.step), translated(adam.tally)
+_gradients, _step, _tally, _note = map(translated, (projection.gradients, adam.step, adam.tally, noting.note))
 
 
 @triton.jit(do_not_specialize=["count", "room", "tally"])
@@ -32,16 +33,23 @@ def _descend(
     room: tl.tensor,
     tally: tl.tensor,
     FIELDS: tl.constexpr,
+    ONLY_NOTE: tl.constexpr,
 ) -> None:
     row, exists, start = own_rows(count, FIELDS)
+    sign_of_sight = tl.load(moments + row * ROW + (WEIGHT if ONLY_NOTE else PEAK), exists, 0)
     # Nothing is learnt from a picture that lacks what found no room.
-    seen = (tl.abs(tl.load(moments + row * ROW + PEAK, exists, 0)) > 0) & (tl.load(ends + count - 1) <= room)
+    seen = (tl.abs(sign_of_sight) > 0) & (tl.load(ends + count - 1) <= room)
     if tl.max(seen.to(tl.int32), 0) > 0:
         summed, color = read_row(moments, row, 0, ELLIPSE + 1, seen), read_row(ellipses, row, RED, 3, seen)
         if tally != 0:
             _tally((blocks, seen), start, seen, summed)
-        camera, paces = loaded(numbers, NUMBERS), loaded(rates, REST + 1)
-        _step((blocks, seen), start, (FIELDS - VALUES - REST) // 3, camera, seen, summed, color, paces)
+        camera, own = loaded(numbers, NUMBERS), (blocks, seen)
+        COEFFICIENTS: tl.constexpr = (FIELDS - VALUES - REST) // 3
+        slopes, direction, d_color = _gradients(own, start + VALUES * LANES, COEFFICIENTS, camera, summed, color)
+        if ONLY_NOTE:
+            _note(own, start, camera, seen, summed, slopes, d_color)
+        else:
+            _step(own, start, COEFFICIENTS, seen, slopes, direction, d_color, loaded(rates, REST + 1))
 
 
 class CudaDescent:
@@ -74,8 +82,18 @@ class CudaDescent:
         return self._drawn.image
 
     def descend(self, d_planes: Planes, rates: Rates, *, tally: bool) -> None:
+        self._backward(d_planes, rates, tally=tally, only_note=False)
+
+    def note(self, lacking: Planes) -> None:
+        self._backward(lacking, lacking.new_zeros(1), tally=False, only_note=True)
+        # No picture may be lost, so the next one waits to hear how much room it needs.
+        self._room = 0
+
+    def _backward(self, d_planes: Planes, rates: Rates, *, tally: bool, only_note: bool) -> None:
         blocks, drawn = self.blocks, self._drawn
         given = blocks, drawn.numbers, drawn.ellipses, drawn.moments(d_planes), rates, self._ends
         with torch.cuda.device_of(blocks):
-            _descend[programs(blocks)](*given, len(blocks) * PER_BLOCK, self._room, int(tally), blocks.shape[1])
+            _descend[programs(blocks)](
+                *given, len(blocks) * PER_BLOCK, self._room, int(tally), blocks.shape[1], only_note
+            )
         del self._drawn, self._ends

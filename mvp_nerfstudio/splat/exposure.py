@@ -1,5 +1,7 @@
 """Matching each frame's exposure and white balance, so that the splat need not imitate them with floaters."""
 
+import math
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -9,7 +11,7 @@ from mvp_nerfstudio.splat.ssim import Image
 Gains = Float[Tensor, "3 1 1"]
 FrameNumber = Int[Tensor, "1"]
 # A frame whose picture is wrong for another reason must not be explained away.
-MAX_LOG_GAIN = 1.0
+MAX_GAIN = math.e
 
 
 def best_gains(image: Image, photo: Image, counted: Float[Tensor, "height width"] | None = None) -> Gains:
@@ -27,5 +29,5 @@ class Exposures:
     def gains(
         self, frame: FrameNumber, image: Image, photo: Image, counted: Float[Tensor, "height width"] | None
     ) -> Gains:
-        own = best_gains(image, photo, counted).log().clamp(-MAX_LOG_GAIN, MAX_LOG_GAIN)
+        own = best_gains(image, photo, counted).clamp(1 / MAX_GAIN, MAX_GAIN).log()
         return (own - self._log_gains.index_copy_(0, frame, own[None]).mean(0)).exp()

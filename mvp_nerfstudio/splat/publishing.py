@@ -16,7 +16,7 @@ from mvp_nerfstudio.geometry.aiming import look_at
 from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.rotations import Similarity
-from mvp_nerfstudio.predictors import default_device
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.render import drawing_device, render
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.splat.formats import check_format, write_splat

@@ -1,7 +1,8 @@
 """Making the packaged weights: python -m mvp_nerfstudio.training.packaged --help
 
 The completer is taught depth first. The pyramid and the corrector then learn through the renderer, and the checkpoint
-that gives the best finished splats is kept. It needs no nerfstudio, and no photograph.
+that gives the best finished splats is kept. Last, the reviser learns to mend what they make. It needs no nerfstudio,
+and no photograph.
 """
 
 from dataclasses import replace
@@ -16,17 +17,20 @@ import tyro
 
 from mvp_nerfstudio.evaluation.metrics import picture_scores
 from mvp_nerfstudio.files import replacing
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.network.config import PRESETS
-from mvp_nerfstudio.predictors import MVPNetwork, default_device
+from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.reconstruction import reconstruct
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import console, exit_on_error, progress, quiet
+from mvp_nerfstudio.splat.reviser import Reviser
 from mvp_nerfstudio.stereo.predictor import StereoPredictor
 from mvp_nerfstudio.training.lessons import Lessons, lesson
 from mvp_nerfstudio.training.loop import Training
 from mvp_nerfstudio.training.procedural import Kind
 from mvp_nerfstudio.training.procedural.shoots import shoot
-from mvp_nerfstudio.training.recipes import RECIPES
+from mvp_nerfstudio.training.recipes import RECIPES, Recipe
+from mvp_nerfstudio.training.revising import Revising, draft
 from mvp_nerfstudio.training.sampling import Procedural
 from mvp_nerfstudio.training.start import fresh_network
 from mvp_nerfstudio.training.teaching import Teaching
@@ -35,7 +39,7 @@ TEACHING = replace(RECIPES["packaged"], learning_rate=4e-3, weight_decay=0.02)
 TUNING = replace(RECIPES["packaged"], warmup_steps=30, image_size=(320, 192), depth_weight=0.05)
 # Each stage is scored and saved so many times.
 CHECKPOINTS = 4
-HELD_OUT_LESSONS = 16
+HELD_OUT_LESSONS, HELD_OUT_DRAFTS = 16, 8
 JUDGED_KINDS: tuple[Kind, ...] = ("yard", "avenue", "hall", "table")
 
 
@@ -58,6 +62,10 @@ def _is_checkpoint(done: int, steps: int) -> bool:
     return done * CHECKPOINTS // steps > (done - 1) * CHECKPOINTS // steps
 
 
+def _lasting(steps: int) -> Recipe:
+    return replace(TEACHING, steps=steps, warmup_steps=min(100, steps // 2))
+
+
 def _save(path: Path, state: dict[str, Any]) -> None:
     with replacing(path) as file:
         torch.save(state, file)
@@ -65,21 +73,16 @@ def _save(path: Path, state: dict[str, Any]) -> None:
 
 def teach(network: MVPNetwork, path: Path, scenes: int, steps: int, pixels: int, workers: int, seed: int) -> None:
     assert isinstance(network.predictor, StereoPredictor) and network.predictor.completer is not None
-    completer = network.predictor.completer
-    teaching = Teaching(completer, replace(TEACHING, steps=steps, warmup_steps=min(100, steps // 2)), pixels, seed)
+    teaching = Teaching(network.predictor.completer, _lasting(steps), pixels, seed)
     if path.exists():
-        state = torch.load(path, network.device)
-        completer.load_state_dict(state["weights"])
-        teaching.optimiser.restore(state["optimiser"])
-        teaching.done = state["done"]
+        teaching.restore(torch.load(path, network.device))
     if teaching.done < steps:
         lessons = Lessons.made(seed, scenes, network.device, workers)
         held_out = [lesson(f"held out {number}", network.device) for number in range(min(scenes, HELD_OUT_LESSONS))]
     for _ in progress(range(teaching.done, steps), "Teaching depth", steps - teaching.done):
         teaching.step(lessons)
         if _is_checkpoint(teaching.done, steps):
-            state = {"weights": completer.state_dict(), "optimiser": teaching.optimiser.stored(), "done": teaching.done}
-            _save(path, state)
+            _save(path, teaching.stored())
             by_rule, completed = teaching.shares_right(held_out)
             console.print(
                 f"Step {teaching.done}: {completed:.1%} of held-out depths are right, and {by_rule:.1%} by rule"
@@ -102,6 +105,25 @@ def tune(network: MVPNetwork, path: Path, output: Path, steps: int, size: tuple[
             _save(path, {"training": training.stored(), "best": best})
 
 
+def add_reviser(network: MVPNetwork, path: Path, scenes: int, steps: int, seed: int) -> None:
+    torch.manual_seed(seed)
+    revising = Revising(Reviser().to(network.device), _lasting(steps), seed)
+    if path.exists():
+        revising.restore(torch.load(path, network.device))
+    if revising.done < steps:
+        drafts = [draft(f"draft {seed} {each}", network) for each in progress(range(scenes), "Drafting splats", scenes)]
+        held_out = [draft(f"held out {number}", network) for number in range(min(scenes, HELD_OUT_DRAFTS))]
+    for _ in progress(range(revising.done, steps), "Learning to revise", steps - revising.done):
+        revising.step(drafts)
+        if _is_checkpoint(revising.done, steps):
+            _save(path, revising.stored())
+            merged, revised = revising.psnr(held_out)
+            console.print(
+                f"Step {revising.done}: held-out splats score {revised:.2f} dB revised, and {merged:.2f} before"
+            )
+    network.reviser, network.config = revising.part, replace(network.config, reviser=True)
+
+
 @exit_on_error()
 def main(
     folder: Path,
@@ -112,6 +134,8 @@ def main(
     batch_pixels: int = 800_000,
     render_steps: int = 500,
     size: tuple[int, int] = TUNING.image_size,
+    drafts: int = 160,
+    revision_steps: int = 2000,
     workers: int = 8,
     seed: int = 0,
 ) -> None:
@@ -124,12 +148,17 @@ def main(
         batch_pixels: The depths in one such step.
         render_steps: Of tuning through the renderer, each on a new scene.
         size: The long and the short side of those scenes' photos.
-        workers: Processes that sweep the scenes. 0 is this one.
+        drafts: Merged splats to train the reviser on, of about 10 MB each.
+        revision_steps: Of training it.
+        workers: Processes that sweep the scenes for depth. 0 is this one.
         seed: Picks the first weights and the scenes.
     """
     network = fresh_network(replace(PRESETS["packaged"], completer=True), seed).to(default_device())
     teach(network, folder / "depth.ckpt", scenes, depth_steps, batch_pixels, workers, seed)
-    tune(network, folder / "render.ckpt", folder / "packaged.safetensors", render_steps, size, seed)
+    tune(network, folder / "render.ckpt", folder / "tuned.safetensors", render_steps, size, seed)
+    network = MVPNetwork.from_pretrained(folder / "tuned.safetensors")
+    add_reviser(network, folder / "revision.ckpt", drafts, revision_steps, seed)
+    network.save(folder / "packaged.safetensors")
 
 
 if __name__ == "__main__":

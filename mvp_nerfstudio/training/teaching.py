@@ -5,14 +5,14 @@ from random import Random
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from mvp_nerfstudio.geometry.transfer import like
 from mvp_nerfstudio.network.ops import choose
 from mvp_nerfstudio.stereo.completer import Completed, Completer
 from mvp_nerfstudio.stereo.signs import FAR, Maps
+from mvp_nerfstudio.training.learner import Learner
 from mvp_nerfstudio.training.lessons import Lesson, Lessons
-from mvp_nerfstudio.training.optimiser import Optimiser
 from mvp_nerfstudio.training.recipes import Recipe
 
 # The logarithm of the errors over FINE asks for sharpness, and the errors themselves for neither fog nor holes.
@@ -47,25 +47,19 @@ def _wash(batch: Lesson, random: Random) -> None:
     batch.signs[:, :3].lerp_(tints[..., None, None], amounts[:, None, None, None] * (batch.truth[:, None] > SKY))
 
 
-class Teaching:
-    """Of the recipe it takes the steps, the optimiser and its rates."""
-
+class Teaching(Learner[Completer]):
     def __init__(self, completer: Completer, recipe: Recipe, pixels: int, seed: int) -> None:
-        self.completer, self.recipe, self.done = completer.requires_grad_(), recipe, 0
-        self.optimiser, self._pixels, self._seed = Optimiser(completer, recipe), pixels, seed
+        super().__init__(completer, recipe, seed)
+        self._pixels = pixels
 
     def complete(self, lesson: Lesson) -> Completed:
         with choose(lesson.truth.device, self.recipe.precision).rounding():
-            return self.completer(lesson.signs, lesson.guesses)
+            return self.part(lesson.signs, lesson.guesses)
 
     def step(self, lessons: Lessons) -> None:
-        random = Random(f"batch {self._seed} {self.done}")
+        random = Random(f"batch {self.seed} {self.done}")
         _wash(batch := lessons.batch(random, self._pixels), random)
-        self.completer.zero_grad()
-        depth_loss(self.complete(batch), batch.truth.float()).backward()
-        nn.utils.clip_grad_norm_(self.completer.parameters(), self.recipe.max_gradient_norm, foreach=True)
-        self.optimiser.step(self.recipe.rate(self.done))
-        self.done += 1
+        self.descend(depth_loss(self.complete(batch), batch.truth.float()))
 
     @torch.no_grad()
     def shares_right(self, held_out: list[Lesson]) -> tuple[float, float]:

@@ -20,7 +20,7 @@ from mvp_nerfstudio.splat.descent import fresh_rows, to_blocks
 from mvp_nerfstudio.stereo import matching
 from mvp_nerfstudio.training.procedural import orbit
 from tests.helpers import golden_network, random_splat, relative_error, tilted_camera
-from tests.splat.plain_descent import check_against_plain_steps
+from tests.splat.plain_descent import check_against_plain_notes, check_against_plain_steps
 
 pytest.importorskip("triton")
 # What every card with bfloat16 gives a program.
@@ -84,6 +84,7 @@ def interpret():
     found = errors() | rasteriser_errors()
     assert all(share < 1 for share in found.values()), found
     check_against_plain_steps(CudaDescent, 2, "cpu", 16, 24)
+    check_against_plain_notes(CudaDescent, "cpu", 16, 24)
 
 
 def compile_for(capability):
@@ -110,6 +111,7 @@ def compile_for(capability):
     descent = CudaDescent(to_blocks(fresh_rows(random_splat(90, 2))))
     planes = descent.draw(View.of(tilted_camera(13, 18), 0.01, 0.3, with_depth=False))
     descent.descend(planes, torch.ones(15), tally=True)
+    descent.note(descent.draw(View.of(tilted_camera(13, 18), 0.01, 0.3, with_depth=False)))
     assert len(shared) == 18 and max(shared.values()) <= SHARED_BYTES, shared
 
 

@@ -16,7 +16,7 @@ from mvp_nerfstudio import cli, load_splat
 from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.geometry.cameras import Cameras, flip_opengl
 from mvp_nerfstudio.geometry.rotations import Similarity
-from mvp_nerfstudio.predictors import default_device
+from mvp_nerfstudio.geometry.transfer import default_device
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.training.procedural import Scene

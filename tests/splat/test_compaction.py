@@ -185,4 +185,4 @@ def test_the_stream_is_not_held_and_faulty_gaussians_are_dropped(example):
 
     survivors = compaction.cull(stream(), example.cameras, 5000)
     assert len(seen) == 16 and len(survivors.clusters) <= compaction.SURVIVORS_PER_GAUSSIAN[1] * 5000
-    assert compaction.merge(survivors, 5000, 0.01).finite().all()
+    assert compaction.merge(survivors, 5000).finite().all()

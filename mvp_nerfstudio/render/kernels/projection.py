@@ -49,18 +49,18 @@ def _offset(blocks: Any, at: int, camera: Any) -> Vector:
 
 
 @inline
-def _direction(offset: Vector) -> tuple[Vector, Lanes]:
-    """And one over the distance."""
+def bearing(blocks: Any, at: int, camera: Any) -> tuple[Vector, Lanes]:
+    """The direction from the camera, and one over the distance."""
+    offset = _offset(blocks, at, camera)
     closeness = 1 / sqrt(maximum(dot(offset, offset), 1e-24))
     return scaled(closeness, offset), closeness
 
 
 @inline
 def _place(blocks: Any, at: int, camera: Any) -> Any:
-    """The offset from the camera, its axes, the depth, and the position on the plane z = 1, free and clamped."""
+    """The camera's axes, the depth, and the position on the plane z = 1, free and clamped."""
     axes = _repeat3(camera, AXES), _repeat3(camera, AXES + 3), _repeat3(camera, AXES + 6)
-    offset = _offset(blocks, at, camera)
-    x, y, z = apply(axes, offset)
+    x, y, z = apply(axes, _offset(blocks, at, camera))
     fx, fy, cx, cy, width, height = camera[FX], camera[FY], camera[CX], camera[CY], camera[WIDTH], camera[HEIGHT]
     depth = maximum(z, camera[NEAR])
     u, v = x / depth, y / depth
@@ -70,7 +70,7 @@ def _place(blocks: Any, at: int, camera: Any) -> Any:
         mix(fx / depth, axes[0], -fx * held_u / depth, axes[2]),
         mix(fy / depth, axes[1], -fy * held_v / depth, axes[2]),
     )
-    return offset, axes, depth, (u, v), (held_u, held_v), jacobian
+    return axes, depth, (u, v), (held_u, held_v), jacobian
 
 
 @inline
@@ -99,7 +99,7 @@ def _covariance(along_x: Vector, along_y: Vector, blur: float) -> tuple[Lanes, L
 @inline
 def project_shapes(blocks: Any, at: int, camera: Any) -> Any:
     """Which of them show; their first and last column and row of pixels; their depths; and their fields up to PEAK."""
-    _, _, depth, free, _, jacobian = _place(blocks, at, camera)
+    _, depth, free, _, jacobian = _place(blocks, at, camera)
     axes = _shape(blocks, at)[0]
     xx, xy, yy, inverse = _covariance(apply(axes, jacobian[0]), apply(axes, jacobian[1]), camera[BLUR])
     peak = 0 - log2(1 + exp(0 - maximum(load(blocks, at + OPACITY * LANES), -20)))
@@ -119,7 +119,7 @@ def project_shapes(blocks: Any, at: int, camera: Any) -> Any:
 @inline
 def colored(blocks: Any, at: int, coefficients: int, camera: Any, shape: Any, depth: Lanes) -> Any:
     """All of the ellipses' fields."""
-    color = colors(blocks, at, coefficients, _direction(_offset(blocks, at, camera))[0])
+    color = colors(blocks, at, coefficients, bearing(blocks, at, camera)[0])
     return shape + color + (camera[DEPTH_FACTOR] / depth,)
 
 
@@ -127,7 +127,7 @@ def colored(blocks: Any, at: int, coefficients: int, camera: Any, shape: Any, de
 def gradients(blocks: Any, at: int, coefficients: int, camera: Any, moments: Any, color: Vector) -> Any:
     """By the fields before REST. The direction and the gradient by the colour follow, which give the others."""
     mx, my, mxx, mxy, myy, m0 = moments[X], moments[Y], moments[XX], moments[XY], moments[YY], moments[PEAK]
-    offset, camera_axes, depth, free, held, jacobian = _place(blocks, at, camera)
+    camera_axes, depth, free, held, jacobian = _place(blocks, at, camera)
     u, v, held_u, held_v, jx, jy = free[0], free[1], held[0], held[1], jacobian[0], jacobian[1]
     axes, quat_w, quat_xyz = _shape(blocks, at)
     along_x, along_y = apply(axes, jx), apply(axes, jy)
@@ -152,7 +152,7 @@ def gradients(blocks: Any, at: int, coefficients: int, camera: Any, moments: Any
         where(color[1] > 0, moments[GREEN], 0),
         where(color[2] > 0, moments[BLUE], 0),
     )
-    direction, closeness = _direction(offset)
+    direction, closeness = bearing(blocks, at, camera)
     d_direction = direction_gradient(blocks, at, coefficients, direction, d_color)
     d_means = mix(1, d_means, closeness, mix(1, d_direction, 0 - dot(d_direction, direction), direction))
     d_quats = (-2 * dot(torque, quat_xyz),) + mix(2 * quat_w, torque, 2, cross(torque, quat_xyz))

@@ -14,7 +14,7 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.rotations import Similarity
 from mvp_nerfstudio.geometry.transfer import like
-from mvp_nerfstudio.splat.compaction import blended
+from mvp_nerfstudio.render.blended import blended
 
 VIEWS, SIDE = 32, 320
 

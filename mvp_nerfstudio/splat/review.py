@@ -1,0 +1,93 @@
+"""Drawing a merged splat from the cameras of some photos, once each, to revise it and to find what shows most."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from mvp_nerfstudio.capture.frames import Photo
+from mvp_nerfstudio.geometry import harmonics
+from mvp_nerfstudio.geometry.cameras import Cameras
+from mvp_nerfstudio.geometry.gaussians import Splat
+from mvp_nerfstudio.geometry.transfer import sent
+from mvp_nerfstudio.render import BLUR
+from mvp_nerfstudio.render.view import View
+from mvp_nerfstudio.splat.descent import STRIDE, Planes, fresh_rows, to_blocks
+from mvp_nerfstudio.splat.exposure import Exposures
+from mvp_nerfstudio.splat.notes import Notes, Sight
+from mvp_nerfstudio.splat.reviser import ROUNDS, Reviser
+from mvp_nerfstudio.splat.stepper import descent_of
+
+Frames = Sequence[tuple[Cameras, Photo]]
+Background = Float[Tensor, "3"]
+
+# An error in a pixel's opacity counts this much beside one in its red, green or blue.
+OPACITY_WEIGHT = 0.25
+# Where exposure is not matched, the splat imitates this much of a photo's, as a logarithm. More would be a blotch.
+IMITATED = 0.06
+# What shows through by less than this is not drawn.
+HIDDEN = 0.004
+
+
+class Review:
+    """`background` belongs behind the splat."""
+
+    def __init__(self, frames: Frames, near: float, background: Background, *, match_exposure: bool) -> None:
+        self._frames, self._near, self._background = frames, near, background[:, None, None]
+        self._exposures = Exposures(len(frames), background.device)
+        self._imitated = 0 if match_exposure else IMITATED
+
+    def _lacking(self, planes: Planes, frame: int) -> Planes:
+        """What the picture lacks of its photo. The size of the colour's error takes the place of depth."""
+        photo, image, accumulation = self._frames[frame][1], planes[:3], planes[4]
+        wanted = photo.image - (1 - accumulation) * self._background
+        gains = self._exposures.gains(sent(torch.tensor([frame]), image.device), image, wanted, photo.mask)
+        wanted /= F.softshrink(gains.log(), self._imitated).exp()
+        color, opacity = wanted - image, (1 if photo.alpha is None else photo.alpha / 255) - accumulation
+        # Where the photo is white, it may have been any brighter.
+        color = torch.where(photo.pixels == 255, color.clamp_min(0), color)
+        opacity = OPACITY_WEIGHT * opacity - (color * self._background).sum(0)
+        lacking = torch.cat([color, color.abs().mean(0, keepdim=True), opacity[None]])
+        return lacking if photo.mask is None else lacking * photo.mask
+
+    @torch.no_grad()
+    def notes(self, splat: Splat, frames: Iterable[int]) -> Notes:
+        rows = fresh_rows(splat)
+        # No block is too far away to be drawn.
+        rows[:, STRIDE] = torch.inf
+        descent = descent_of(to_blocks(rows))
+        for frame in frames:
+            planes = descent.draw(View.of(self._frames[frame][0], self._near, BLUR, HIDDEN, with_depth=False))
+            descent.note(self._lacking(planes, frame))
+        return Notes.of(descent.blocks, len(splat))
+
+    def revised(self, splat: Splat, reviser: Reviser | None) -> tuple[Splat, Sight]:
+        """And how the frames saw it. The rounds take them in turn, so each has some from everywhere."""
+        if reviser is None:
+            return splat, self.notes(splat, range(len(self._frames))).sight
+        splat, sight, memory = splat.with_sh_degree(1), None, None
+        for turn in range(ROUNDS):
+            notes = self.notes(splat, range(turn, len(self._frames), ROUNDS))
+            sight = notes.sight if sight is None else sight.plus(notes.sight)
+            splat, memory = reviser(splat, notes, sight, memory, turn)
+        assert sight is not None
+        return splat, sight
+
+    @torch.no_grad()
+    def best(self, splat: Splat, budget: int, sh_degree: int, reviser: Reviser | None) -> Splat:
+        """At most `budget` Gaussians, in the order that they had."""
+        if len(splat) == 0:
+            return splat
+        splat, (shown, direction, *_) = self.revised(splat, reviser)
+        if sh_degree == 0:
+            splat = _in_one_color(splat, (direction / shown.clamp_min(1e-20)).T)
+        return splat[shown.topk(min(budget, int((shown > 0).sum()))).indices.sort().values]
+
+
+def _in_one_color(splat: Splat, direction: Float[Tensor, "gaussian 3"]) -> Splat:
+    """Each Gaussian's colour from that direction. The first harmonic alone is its mean over all sides, seen or not."""
+    basis = harmonics.basis(direction, splat.color_rest.shape[1] + 1)[:, 1:, None]
+    return replace(splat, color_dc=splat.color_dc + (basis * splat.color_rest).sum(1) / harmonics.C0).with_sh_degree(0)
