@@ -65,6 +65,10 @@ class Splat(Rows):
     def sh_degree(self) -> int:
         return harmonics.degree_of(self.color_rest.shape[1] + 1)
 
+    @property
+    def color_sh(self) -> Float[Tensor, "gaussian _coefficient 3"]:
+        return torch.cat([self.color_dc[:, None], self.color_rest], dim=1)
+
     @staticmethod
     def empty() -> "Splat":
         return Splat(*(torch.zeros(0, *shape) for shape in ((3,), (4,), (3,), (), (3,), (0, 3))))

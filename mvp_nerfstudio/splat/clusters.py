@@ -28,7 +28,7 @@ ROW, COLUMN = [0, 0, 0, 1, 1, 2], [0, 1, 2, 1, 2, 2]
 
 @dataclass(frozen=True)
 class Clusters(Rows):
-    """Sets of pixel Gaussians, by their moments."""
+    """Sets of Gaussians, by their moments."""
 
     weights: Float[Tensor, " cluster"]
     """The members' summed opacity: how many pixels they stand for."""
@@ -43,7 +43,7 @@ class Clusters(Rows):
 
     @staticmethod
     def of(
-        gaussians: Gaussians, opacities: Float[Tensor, " gaussian"], footprints: Float[Tensor, " gaussian"]
+        gaussians: Gaussians | Splat, opacities: Float[Tensor, " gaussian"], footprints: Float[Tensor, " gaussian"]
     ) -> "Clusters":
         scales = gaussians.log_scales.exp()
         axes = (quat_to_matrix(gaussians.quats) * scales[:, None]).permute(1, 2, 0).contiguous()

@@ -40,7 +40,7 @@ LEAST_SHOWN = 4.0
 SEEDED_ONE_IN, SEED_SHARE = 28, 0.05
 
 
-def _to_nearest(points: Float[Tensor, "point 3"], centres: Float[Tensor, "frame 3"]) -> Float[Tensor, " point"]:
+def to_nearest(points: Float[Tensor, "point 3"], centres: Float[Tensor, "frame 3"]) -> Float[Tensor, " point"]:
     if points.is_cuda:
         return torch.cat(
             [torch.cdist(part.double(), centres.to(part).double()).amin(1) for part in points.split(2**14)]
@@ -84,7 +84,7 @@ class Refinement:
         if len(splat):
             splat = splat[curve_order(splat.means.T, self.capture.poses[:, :3, 3].mean(0).to(splat.means))]
         rows = fresh_rows(splat)
-        pixel = _to_nearest(splat.means, self.capture.poses[:, :3, 3]).clamp_min(5 * self.near) / self._focal
+        pixel = to_nearest(splat.means, self.capture.poses[:, :3, 3]).clamp_min(5 * self.near) / self._focal
         rows[:, STRIDE], rows[:, SMALLEST] = pixel, (MIN_PIXELS * pixel).log()
         rows[:, LARGEST] = torch.maximum(splat.log_scales.amax(1), pixel.log()) + math.log(MAX_GROWTH)
         return rows

@@ -1,6 +1,7 @@
 """A finished splat within a smaller budget. It needs no photos: the whole splat's own pictures stand in."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -11,25 +12,42 @@ from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.render.blended import blended
 from mvp_nerfstudio.report import console
-from mvp_nerfstudio.splat.refinement import Refinement
+from mvp_nerfstudio.splat.backdrop import without_backdrop
+from mvp_nerfstudio.splat.clusters import Clusters
+from mvp_nerfstudio.splat.refinement import Refinement, to_nearest
 
 FRAMES, STEPS = 96, 400
+BACKDROP_SHARE = 0.25
+
+
+def _merged(splat: Splat, cameras: Sequence[Cameras], count: int, near: float) -> Splat:
+    """A refined surface is many faint layers, so dropping those that show least would leave it full of holes."""
+    shares = blended(splat, ((camera, None) for camera in cameras), near)[:, 0]
+    splat, shares = splat[shares > 0], shares[shares > 0]
+    centres = torch.stack([camera.centres for camera in cameras]).to(shares)
+    focal = torch.stack([camera.intrinsics[0] for camera in cameras]).median().item()
+    footprints = to_nearest(splat.means, centres).clamp_min(near) / focal
+    clusters = replace(Clusters.of(splat, splat.opacity_logits.sigmoid(), footprints), weights=shares)
+    return clusters.merged(count, centres.mean(0)).to_splat()
 
 
 @torch.no_grad()
 def thinned(splat: Splat, cameras: Sequence[Cameras], budget: int, near: float) -> Splat:
-    """The Gaussians that show most, refined to make up for the rest."""
+    """Its Gaussians merged, and refined to look as they did. The backdrop stays as it is, if it leaves them room."""
     if len(splat) <= budget:
         return splat
     cameras = [cameras[index] for index in cover(torch.stack([each.camera_to_world for each in cameras]), FRAMES)]
+    free, backdrop = without_backdrop(splat)
+    if len(backdrop) > BACKDROP_SHARE * budget:
+        free, backdrop = splat, backdrop[:0]
 
     def picture(index: int) -> Photo:
-        rendering = render(splat, cameras[index], near)
+        rendering = render(free, cameras[index], near)
         return Photo(Photo.of(rendering.over(0.0)).pixels, alpha=(255 * rendering.accumulation).round().byte())
 
-    shares = blended(splat, ((camera, None) for camera in cameras), near)[:, 0]
+    console.print(f"Fitting {budget:,} Gaussians")
+    start = _merged(free, cameras, budget - len(backdrop), near)
     capture = Capture(cameras, picture, splat.means.device, background=torch.zeros(3))
     # The others are drawn by several threads, which must find the kernels compiled.
     capture.frame(0, capture.long_side)
-    console.print(f"Fitting {budget:,} Gaussians")
-    return Refinement(splat[shares.topk(budget).indices], capture, STEPS, near).finish()
+    return Splat.cat([Refinement(start, capture, STEPS, near).finish(), backdrop])
