@@ -17,15 +17,15 @@ from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.predictors import MVPNetwork
 from mvp_nerfstudio.report import quiet
 
-Start = Literal["zero", "trained", "frame"]
+Start = Literal["zero", "unrevised", "trained", "frame"]
 
 
 def network_for(start: Start, weights: str) -> MVPNetwork:
     if start == "zero":
         return MVPNetwork(PRESETS["packaged"]).to(default_device())
     network = MVPNetwork.from_pretrained(weights)
-    alone = replace(network.config, scopes=("frame",) * 3)
-    return MVPNetwork.of(alone, network.state_dict()) if start == "frame" else network
+    changes = {"unrevised": {"reviser": False}, "trained": {}, "frame": {"scopes": ("frame",) * 3}}[start]
+    return MVPNetwork.of(replace(network.config, **changes), network.state_dict()).to(network.device)
 
 
 @quiet()
@@ -36,7 +36,7 @@ def main(
     *,
     weights: str = "packaged",
     long_side: int = 1000,
-    starts: tuple[Start, ...] = ("zero", "trained", "frame"),
+    starts: tuple[Start, ...] = ("zero", "unrevised", "trained", "frame"),
     shares: tuple[float, ...] = (0, 1),
     views: tuple[int | None, ...] = (None,),
 ) -> None:
@@ -46,7 +46,7 @@ def main(
         captures: Their folders.
         weights: Those of the trained network.
         long_side: The photos' size, at most.
-        starts: The sweep alone, the trained network, or that with each view attending only to itself.
+        starts: The sweep alone; the network without its reviser, whole, or with each view attending only to itself.
         shares: Of the default refinement's steps.
         views: Numbers of input views. None is the default.
     """
