@@ -110,7 +110,7 @@ LEVELS = {
         input_sides=(400, 640),
         gaussians_per_extent=5000,
         least_gaussians=250_000,
-        passes=50,
+        passes=42,
         least_steps=6000,
         sh_degree=3,
     ),
