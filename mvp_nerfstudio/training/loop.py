@@ -24,6 +24,8 @@ from mvp_nerfstudio.training.recipes import Recipe
 from mvp_nerfstudio.training.sampling import Example, Source, examples
 from mvp_nerfstudio.training.seeds import generator
 
+# They get no gradient here, and several processes would wait for one.
+TRAINED_APART = {"completer", "reviser"}
 EARLY_STAGES = {"embedding", "cue_embedding", "registers", "stage1", "merge1", "stage2", "merge2"}
 # So many skipped steps in a row are no accident.
 MAX_SKIPPED_IN_A_ROW = 50
@@ -67,8 +69,9 @@ class Training:
             trained_views=max(network.config.trained_views, *recipe.input_views),
             trained_side=max(network.config.trained_side, recipe.image_size[0]),
         )
+        frozen = TRAINED_APART | EARLY_STAGES if recipe.freeze_early_stages else TRAINED_APART
         for name, parameter in network.named_parameters():
-            parameter.requires_grad_(not (recipe.freeze_early_stages and EARLY_STAGES.intersection(name.split("."))))
+            parameter.requires_grad_(frozen.isdisjoint(name.split(".")))
         self._shared = DistributedDataParallel(network) if self.processes > 1 else None
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         network.predictor.pyramid.checkpointing = recipe.checkpointing

@@ -36,6 +36,12 @@ def test_the_loss_falls_and_every_parameter_gets_a_gradient(config, optimizer):
     assert [name for name, parameter in run.network.named_parameters() if not parameter.grad.abs().sum() > 0] == []
 
 
+def test_no_parameter_waits_for_a_gradient_that_never_comes():
+    run = training(replace(HINTED, completer=True, reviser=True))
+    found = gradients(run)
+    assert [name for name, each in run.network.named_parameters() if each.requires_grad and found[name] is None] == []
+
+
 @pytest.mark.parametrize("change", [{"checkpointing": False}, {"targets_at_once": 1}, {"targets_at_once": 3}])
 def test_saving_memory_changes_no_gradient(change):
     plain, other = gradients(training()), gradients(training(**change))
