@@ -31,14 +31,12 @@ from mvp_nerfstudio.splat.backdrop import add_backdrop
 from mvp_nerfstudio.splat.compaction import Survivors
 from mvp_nerfstudio.splat.refinement import Refinement
 from mvp_nerfstudio.splat.review import Review
-from mvp_nerfstudio.splat.reviser import ROUNDS, Reviser
+from mvp_nerfstudio.splat.reviser import Reviser
 from mvp_nerfstudio.splat.schedule import growth_steps
 from mvp_nerfstudio.stereo.survey import Survey
 from mvp_nerfstudio.weight_sources import Origin
 
 Background = Float[Tensor, "3"] | float
-# The frames of one window, what is left of their Gaussians, and what belongs behind those.
-Culled = tuple[list[int], Survivors, Background]
 
 MAX_COMPACTION_COST_DB = 3.0
 BUDGET_FACTORS = (1, 2, 4)
@@ -234,28 +232,33 @@ class Job:
                 "its own inputs). Those weights are untrained or damaged, or the poses do not fit the photos."
             )
 
-    def _merged(self, frames: list[int], survivors: Survivors, background: Background, budget: int) -> Splat:
-        capture, settings, share = self.capture, self.settings, self._share(budget, len(frames))
+    def _reviewed(self, parts: list[Splat], background: Background, budget: int) -> Splat:
+        """All windows together, since each has Gaussians in the others' views."""
+        capture, settings = self.capture, self.settings
+        # Photos that the prediction has not seen show its faults best.
+        frames = self._windows.with_those_between if self.reviser and self._windows else self.inputs
         behind = torch.as_tensor(background if capture.background is None else capture.background).to(capture.device)
-        if self.reviser and self._windows:
-            # Photos that the prediction has not seen show its faults best.
-            frames = self.survey.viewpoints.in_groups(frames + self._windows.between(frames), ROUNDS)
-            capture.read_ahead(frames)
-        photos = [capture.frame(frame, settings.input_resolution) for frame in frames]
-        review = Review(photos, self.near, behind.expand(3), match_exposure=settings.match_exposure)
-        return review.best(compaction.merge(survivors, share), share, settings.sh_degree, self.reviser)
+        review = Review(
+            capture,
+            frames,
+            settings.input_resolution,
+            self.near,
+            behind.expand(3),
+            match_exposure=settings.match_exposure,
+        )
+        return review.best(Splat.cat(parts), self._share(budget, len(self.inputs)), settings.sh_degree, self.reviser)
 
-    def _compacted(self, culled: Callable[[int], Iterable[Culled]]) -> Splat:
+    def _compacted(self, culled: Callable[[int], Iterable[tuple[Survivors, Background]]]) -> Splat:
         """`culled` gives each window's survivors for a budget. One that costs too much is reported, and may grow."""
         for factor in BUDGET_FACTORS:
             budget, parts, survived = factor * self._start_budget, list[Splat](), 0
-            for frames, survivors, behind in culled(budget):
+            for survivors, behind in culled(budget):
                 if not parts:
                     console.print(f"Compacting to at most {budget:,} Gaussians")
-                parts.append(self._merged(frames, survivors, behind, budget))
+                parts.append(compaction.merge(survivors, self._share(budget, len(survivors.cameras))))
                 survived, background = survived + len(survivors.clusters), behind
                 del survivors
-            splat = Splat.cat(parts)
+            splat = self._reviewed(parts, background, budget)
             if factor == 1:
                 self.psnr["prediction"] = self.check.raw_psnr(background)
                 if self.refuses_flat:
@@ -275,17 +278,16 @@ class Job:
     def compact(self, stream: Iterable[Gaussians], cameras: Cameras, background: Background = BACKGROUND) -> Splat:
         """The prediction from all the inputs. `background` is what the network expects behind its Gaussians."""
         survivors = self._cull(self.inputs, stream, cameras, self._start_budget)
-        return self._compacted(lambda _: [(self.inputs, survivors, background)])
+        return self._compacted(lambda _: [(survivors, background)])
 
-    def _culled_windows(self, windows: list[list[int]], budget: int) -> Iterator[Culled]:
+    def _culled_windows(self, windows: list[list[int]], budget: int) -> Iterator[tuple[Survivors, Background]]:
         """Each is merged before the next is predicted, so memory does not grow with their number."""
 
         @quiet()
-        def culled(frames: list[int]) -> Culled:
+        def culled(frames: list[int]) -> tuple[Survivors, Background]:
             prediction, share = self._encode(frames)[0], self._share(budget, len(frames))
             watched = budget == self._start_budget
-            survivors = self._cull(frames, prediction.drained(), prediction.cameras, share, watched)
-            return frames, survivors, prediction.background
+            return self._cull(frames, prediction.drained(), prediction.cameras, share, watched), prediction.background
 
         return map(culled, progress(windows, "Predicting window by window", len(windows)))
 

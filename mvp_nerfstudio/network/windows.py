@@ -40,16 +40,12 @@ class Windows:
         return [frame for window in self.each for frame in window]
 
     @cached_property
-    def _others(self) -> dict[int, int]:
-        """Up to as many other frames as there are inputs, each with the input that is most like it."""
+    def with_those_between(self) -> list[int]:
+        """The frames and up to as many others, each of which follows the one that is most like it."""
         inputs = self.frames
-        taken, nearest = set(inputs), self.viewpoints.nearest(inputs).tolist()
+        taken, places = set(inputs), self.viewpoints.nearest(inputs).tolist()
         others = [frame for frame in self.cover(2 * len(inputs)) if frame not in taken]
-        return {frame: inputs[nearest[frame]] for frame in others[: len(inputs)]}
-
-    def between(self, window: list[int]) -> list[int]:
-        """Frames that are not inputs, and lie among those of the window."""
-        return [frame for frame, nearest in self._others.items() if nearest in window]
+        return sorted(inputs + others[: len(inputs)], key=places.__getitem__)
 
     @property
     def largest(self) -> int:

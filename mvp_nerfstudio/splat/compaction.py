@@ -16,7 +16,7 @@ from torch import Tensor
 from mvp_nerfstudio.capture.selection import cover
 from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Gaussians, Splat
-from mvp_nerfstudio.splat.clusters import Clusters, curve_order
+from mvp_nerfstudio.splat.clusters import Clusters
 
 MIN_OPACITY = 0.01
 # The share of a view's mean opacity past which a Gaussian counts as a surface.
@@ -126,9 +126,8 @@ def _overruled(survivors: Survivors, judges: list[int]) -> Tensor:
 
 
 def merge(survivors: Survivors, budget: int) -> Splat:
-    """Phase two: a few more than the budget, in curve order, which lets the rasteriser skip unseen ones in runs."""
+    """Phase two: a few more Gaussians than the budget."""
     cameras, centre = survivors.cameras, survivors.cameras.centres.mean(0)
     judges = cover(cameras.camera_to_world, MAX_JUDGES)
     clusters = survivors.clusters[~_overruled(survivors, judges)]
-    splat = clusters.merged(int(CANDIDATES_PER_GAUSSIAN * budget), centre).to_splat()
-    return splat[curve_order(splat.means.T, centre)]
+    return clusters.merged(int(CANDIDATES_PER_GAUSSIAN * budget), centre).to_splat()

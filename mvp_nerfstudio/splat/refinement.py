@@ -5,9 +5,6 @@ from itertools import cycle, islice
 from random import Random
 
 import torch
-from jaxtyping import Float
-from scipy.spatial import KDTree
-from torch import Tensor
 
 from mvp_nerfstudio.capture.frames import Capture
 from mvp_nerfstudio.capture.selection import Viewpoints
@@ -21,6 +18,7 @@ from mvp_nerfstudio.splat.backdrop import without_backdrop
 from mvp_nerfstudio.splat.clusters import curve_order
 from mvp_nerfstudio.splat.descent import LARGEST, SMALLEST, STRIDE, VALUES, fresh_rows, to_blocks, to_rows
 from mvp_nerfstudio.splat.growth import regrown
+from mvp_nerfstudio.splat.pixel_lengths import pixel_lengths
 from mvp_nerfstudio.splat.seeding import seeds
 from mvp_nerfstudio.splat.stepper import Stepper
 
@@ -38,14 +36,6 @@ MAX_PASSES, MAX_COLOR_PASSES = 60, 22
 LEAST_SHOWN = 4.0
 # At each growth one frame in so many is searched for what is missing, which gets at most this share of the budget.
 SEEDED_ONE_IN, SEED_SHARE = 28, 0.05
-
-
-def to_nearest(points: Float[Tensor, "point 3"], centres: Float[Tensor, "frame 3"]) -> Float[Tensor, " point"]:
-    if points.is_cuda:
-        return torch.cat(
-            [torch.cdist(part.double(), centres.to(part).double()).amin(1) for part in points.split(2**14)]
-        ).float()
-    return torch.from_numpy(KDTree(centres.cpu()).query(points, workers=torch.get_num_threads())[0]).float()
 
 
 class Refinement:
@@ -75,7 +65,6 @@ class Refinement:
         self._tidy_every = max(16, round(self._pass / 8))
         self._counts = torch.linspace(len(splat), max(budget, len(splat)), len(self._growths) + 1)[1:].long().tolist()
         self._to_seed = cycle(frame for frame, _ in self._viewpoints.spread_out())
-        self._focal = torch.stack([camera.intrinsics[0] for camera in capture.cameras]).median().item()
         capture.read_ahead(range(len(capture)))
         self._stepper = Stepper(to_blocks(self._rows(splat)), capture, match_exposure=match_exposure)
 
@@ -84,7 +73,7 @@ class Refinement:
         if len(splat):
             splat = splat[curve_order(splat.means.T, self.capture.poses[:, :3, 3].mean(0).to(splat.means))]
         rows = fresh_rows(splat)
-        pixel = to_nearest(splat.means, self.capture.poses[:, :3, 3]).clamp_min(5 * self.near) / self._focal
+        pixel = pixel_lengths(splat.means, self.capture, self.near)
         rows[:, STRIDE], rows[:, SMALLEST] = pixel, (MIN_PIXELS * pixel).log()
         rows[:, LARGEST] = torch.maximum(splat.log_scales.amax(1), pixel.log()) + math.log(MAX_GROWTH)
         return rows

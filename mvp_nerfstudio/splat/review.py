@@ -1,6 +1,6 @@
 """Drawing a merged splat from the cameras of some photos, once each, to revise it and to find what shows most."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -8,20 +8,20 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from mvp_nerfstudio.capture.frames import Photo
+from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.geometry import harmonics
-from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.transfer import sent
 from mvp_nerfstudio.render import BLUR
 from mvp_nerfstudio.render.view import View
+from mvp_nerfstudio.splat.clusters import curve_order
 from mvp_nerfstudio.splat.descent import STRIDE, Planes, fresh_rows, to_blocks
 from mvp_nerfstudio.splat.exposure import Exposures
-from mvp_nerfstudio.splat.notes import Notes, Sight
+from mvp_nerfstudio.splat.notes import Each, Notes, Sight
+from mvp_nerfstudio.splat.pixel_lengths import pixel_lengths
 from mvp_nerfstudio.splat.reviser import ROUNDS, Reviser
 from mvp_nerfstudio.splat.stepper import descent_of
 
-Frames = Sequence[tuple[Cameras, Photo]]
 Background = Float[Tensor, "3"]
 
 # An error in a pixel's opacity counts this much beside one in its red, green or blue.
@@ -33,44 +33,58 @@ HIDDEN = 0.004
 
 
 class Review:
-    """`background` belongs behind the splat."""
+    """Of the capture's `frames`, in which neighbours follow each other. `background` belongs behind the splat."""
 
-    def __init__(self, frames: Frames, near: float, background: Background, *, match_exposure: bool) -> None:
-        self._frames, self._near, self._background = frames, near, background[:, None, None]
-        self._exposures = Exposures(len(frames), background.device)
+    def __init__(
+        self,
+        capture: Capture,
+        frames: Sequence[int],
+        long_side: int,
+        near: float,
+        background: Background,
+        *,
+        match_exposure: bool,
+    ) -> None:
+        self._capture, self._frames, self._long_side, self._near = capture, frames, long_side, near
+        self._background, self._exposures = background[:, None, None], Exposures(len(frames), background.device)
         self._imitated = 0 if match_exposure else IMITATED
 
-    def _lacking(self, planes: Planes, frame: int) -> Planes:
+    def _lacking(self, planes: Planes, photo: Photo, place: int) -> Planes:
         """What the picture lacks of its photo. The size of the colour's error takes the place of depth."""
-        photo, image, accumulation = self._frames[frame][1], planes[:3], planes[4]
+        image, accumulation, alpha = planes[:3], planes[4], 1 if photo.alpha is None else photo.alpha / 255
         wanted = photo.image - (1 - accumulation) * self._background
-        gains = self._exposures.gains(sent(torch.tensor([frame]), image.device), image, wanted, photo.mask)
-        wanted /= F.softshrink(gains.log(), self._imitated).exp()
-        color, opacity = wanted - image, (1 if photo.alpha is None else photo.alpha / 255) - accumulation
+        gains = self._exposures.gains(sent(torch.tensor([place]), image.device), image, wanted, photo.shown)
+        # What is drawn in empty space must fade, and not take the background's colour.
+        color = alpha * (wanted / F.softshrink(gains.log(), self._imitated).exp() - image)
         # Where the photo is white, it may have been any brighter.
         color = torch.where(photo.pixels == 255, color.clamp_min(0), color)
-        opacity = OPACITY_WEIGHT * opacity - (color * self._background).sum(0)
+        opacity = OPACITY_WEIGHT * (alpha - accumulation) - (color * self._background).sum(0)
         lacking = torch.cat([color, color.abs().mean(0, keepdim=True), opacity[None]])
         return lacking if photo.mask is None else lacking * photo.mask
 
     @torch.no_grad()
-    def notes(self, splat: Splat, frames: Iterable[int]) -> Notes:
+    def _notes(self, splat: Splat, strides: Each, places: range) -> Notes:
         rows = fresh_rows(splat)
-        # No block is too far away to be drawn.
-        rows[:, STRIDE] = torch.inf
+        rows[:, STRIDE] = strides
         descent = descent_of(to_blocks(rows))
-        for frame in frames:
-            planes = descent.draw(View.of(self._frames[frame][0], self._near, BLUR, HIDDEN, with_depth=False))
-            descent.note(self._lacking(planes, frame))
+        self._capture.read_ahead([self._frames[place] for place in places])
+        for place in places:
+            camera, photo = self._capture.frame(self._frames[place], self._long_side)
+            planes = descent.draw(View.of(camera, self._near, BLUR, HIDDEN, with_depth=False))
+            descent.note(self._lacking(planes, photo, place))
         return Notes.of(descent.blocks, len(splat))
 
     def revised(self, splat: Splat, reviser: Reviser | None) -> tuple[Splat, Sight]:
-        """And how the frames saw it. The rounds take them in turn, so each has some from everywhere."""
+        """In curve order, and how the frames saw it. The rounds take those in turn, so each has some from all over."""
+        splat = splat[curve_order(splat.means.T, self._capture.poses[:, :3, 3].mean(0).to(splat.means))]
+        # A descent leaves out of a frame what others see far better, by these lengths of a pixel.
+        shrunk = max(1, self._capture.long_side / self._long_side)
+        strides = shrunk * pixel_lengths(splat.means, self._capture, self._near)
         if reviser is None:
-            return splat, self.notes(splat, range(len(self._frames))).sight
+            return splat, self._notes(splat, strides, range(len(self._frames))).sight
         splat, sight, memory = splat.with_sh_degree(1), None, None
         for turn in range(ROUNDS):
-            notes = self.notes(splat, range(turn, len(self._frames), ROUNDS))
+            notes = self._notes(splat, strides, range(turn, len(self._frames), ROUNDS))
             sight = notes.sight if sight is None else sight.plus(notes.sight)
             splat, memory = reviser(splat, notes, sight, memory, turn)
         assert sight is not None
@@ -78,7 +92,7 @@ class Review:
 
     @torch.no_grad()
     def best(self, splat: Splat, budget: int, sh_degree: int, reviser: Reviser | None) -> Splat:
-        """At most `budget` Gaussians, in the order that they had."""
+        """At most `budget` Gaussians, in curve order, which lets the rasteriser skip unseen ones in runs."""
         if len(splat) == 0:
             return splat
         splat, (shown, direction, *_) = self.revised(splat, reviser)

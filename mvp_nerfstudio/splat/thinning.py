@@ -14,21 +14,19 @@ from mvp_nerfstudio.render.blended import blended
 from mvp_nerfstudio.report import console
 from mvp_nerfstudio.splat.backdrop import without_backdrop
 from mvp_nerfstudio.splat.clusters import Clusters
-from mvp_nerfstudio.splat.refinement import Refinement, to_nearest
+from mvp_nerfstudio.splat.pixel_lengths import pixel_lengths
+from mvp_nerfstudio.splat.refinement import Refinement
 
 FRAMES, STEPS = 96, 400
 BACKDROP_SHARE = 0.25
 
 
-def _merged(splat: Splat, cameras: Sequence[Cameras], count: int, near: float) -> Splat:
+def _merged(splat: Splat, capture: Capture, count: int, near: float) -> Splat:
     """A refined surface is many faint layers, so dropping those that show least would leave it full of holes."""
-    shares = blended(splat, ((camera, None) for camera in cameras), near)[:, 0]
+    shares = blended(splat, ((camera, None) for camera in capture.cameras), near)[:, 0]
     splat, shares = splat[shares > 0], shares[shares > 0]
-    centres = torch.stack([camera.centres for camera in cameras]).to(shares)
-    focal = torch.stack([camera.intrinsics[0] for camera in cameras]).median().item()
-    footprints = to_nearest(splat.means, centres).clamp_min(near) / focal
-    clusters = replace(Clusters.of(splat, splat.opacity_logits.sigmoid(), footprints), weights=shares)
-    return clusters.merged(count, centres.mean(0)).to_splat()
+    clusters = Clusters.of(splat, splat.opacity_logits.sigmoid(), pixel_lengths(splat.means, capture, near))
+    return replace(clusters, weights=shares).merged(count, capture.poses[:, :3, 3].mean(0).to(shares)).to_splat()
 
 
 @torch.no_grad()
@@ -46,8 +44,8 @@ def thinned(splat: Splat, cameras: Sequence[Cameras], budget: int, near: float) 
         return Photo(Photo.of(rendering.over(0.0)).pixels, alpha=(255 * rendering.accumulation).round().byte())
 
     console.print(f"Fitting {budget:,} Gaussians")
-    start = _merged(free, cameras, budget - len(backdrop), near)
     capture = Capture(cameras, picture, splat.means.device, background=torch.zeros(3))
+    start = _merged(free, capture, budget - len(backdrop), near)
     # The others are drawn by several threads, which must find the kernels compiled.
     capture.frame(0, capture.long_side)
     return Splat.cat([Refinement(start, capture, STEPS, near).finish(), backdrop])

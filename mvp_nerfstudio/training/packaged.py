@@ -148,7 +148,7 @@ def main(
         batch_pixels: The depths in one such step.
         render_steps: Of tuning through the renderer, each on a new scene.
         size: The long and the short side of those scenes' photos.
-        drafts: Merged splats to train the reviser on, of about 10 MB each.
+        drafts: Merged splats to train the reviser on, of about 30 MB each.
         revision_steps: Of training it.
         workers: Processes that sweep the scenes for depth. 0 is this one.
         seed: Picks the first weights and the scenes.

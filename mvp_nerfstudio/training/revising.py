@@ -1,16 +1,16 @@
 """Training the reviser, on merged splats of procedural scenes that are made once and then revised many times."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean
 
 import torch
 import torch.nn.functional as F
 
-from mvp_nerfstudio.capture.frames import Capture
+from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.evaluation.metrics import psnr
-from mvp_nerfstudio.geometry.cameras import canonical_frame
+from mvp_nerfstudio.geometry.cameras import Cameras, canonical_frame
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.geometry.transfer import like
 from mvp_nerfstudio.geometry.views import ViewSet
@@ -20,7 +20,7 @@ from mvp_nerfstudio.report import quiet
 from mvp_nerfstudio.splat import compaction
 from mvp_nerfstudio.splat.exposure import best_gains
 from mvp_nerfstudio.splat.loss import loss_gradient
-from mvp_nerfstudio.splat.review import Background, Frames, Review
+from mvp_nerfstudio.splat.review import Background, Review
 from mvp_nerfstudio.splat.reviser import Reviser
 from mvp_nerfstudio.training.learner import Learner
 from mvp_nerfstudio.training.procedural.materials import log_uniform
@@ -48,10 +48,21 @@ class Draft:
     """A splat as merging leaves it, the frames that its review may see, and those that it is judged on."""
 
     splat: Splat
-    given: Frames
-    targets: Frames
+    capture: Capture
+    given: list[int]
+    side: int
+    """That the given frames are seen at."""
+    targets: list[tuple[Cameras, Photo]]
     near: float
     background: Background
+
+    def review(self, *, match_exposure: bool = False) -> Review:
+        return Review(self.capture, self.given, self.side, self.near, self.background, match_exposure=match_exposure)
+
+    @torch.no_grad()
+    def psnr(self, splat: Splat) -> float:
+        pictures = ((render(splat, camera, self.near).over(self.background), photo) for camera, photo in self.targets)
+        return fmean(psnr(picture, photo.image, photo.counted) for picture, photo in pictures)
 
 
 @quiet()
@@ -71,7 +82,9 @@ def draft(name: str, network: MVPNetwork) -> Draft:
     budget = int(fed.pixels[:, 0].numel() / log_uniform(random, *PIXELS_PER_GAUSSIAN))
     return Draft(
         compaction.merge(compaction.cull(prediction, prediction.cameras, budget), budget),
-        [capture.frame(frame, side) for frame in given],
+        capture,
+        given,
+        side,
         [capture.frame(frame, capture.long_side) for frame in targets],
         near_plane(capture.poses),
         prediction.background,
@@ -85,7 +98,7 @@ class Revising(Learner[Reviser]):
         # Each step's rounds get other frames.
         first, turned = random.randrange(len(chosen.given)), random.choice([1, -1])
         given = [*chosen.given[first:], *chosen.given[:first]][::turned]
-        review = Review(given, chosen.near, chosen.background, match_exposure=matched)
+        review = replace(chosen, given=given).review(match_exposure=matched)
         splat = review.revised(chosen.splat, self.part)[0]
         loss = splat.means.new_zeros(())
         for camera, photo in random.sample(chosen.targets, TARGETS_PER_STEP):
@@ -101,10 +114,5 @@ class Revising(Learner[Reviser]):
     @torch.no_grad()
     def psnr(self, held_out: list[Draft]) -> tuple[float, float]:
         """On their targets: as merged, and revised."""
-
-        def score(each: Draft, reviser: Reviser | None) -> float:
-            splat = Review(each.given, each.near, each.background, match_exposure=False).revised(each.splat, reviser)[0]
-            pictures = ((render(splat, camera, each.near), photo) for camera, photo in each.targets)
-            return fmean(psnr(drawn.over(each.background), photo.image, photo.counted) for drawn, photo in pictures)
-
-        return fmean(score(each, None) for each in held_out), fmean(score(each, self.part) for each in held_out)
+        revised = (each.psnr(each.review().revised(each.splat, self.part)[0]) for each in held_out)
+        return fmean(each.psnr(each.splat) for each in held_out), fmean(revised)

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from statistics import fmean
 
 import pytest
 import torch
@@ -7,12 +6,10 @@ import torch
 from mvp_nerfstudio import MVPNetwork
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.capture.selection import Viewpoints
-from mvp_nerfstudio.evaluation.metrics import psnr
 from mvp_nerfstudio.network.windows import Windows
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.splat import reviser
-from mvp_nerfstudio.splat.review import Review
 from mvp_nerfstudio.splat.stepper import descent_of
 from mvp_nerfstudio.training import packaged, revising
 from mvp_nerfstudio.training.procedural import Scene, orbit
@@ -42,13 +39,13 @@ def draft(network, small_drafts):
 
 
 def best(draft, part, sh_degree=1):
-    review = Review(draft.given, draft.near, draft.background, match_exposure=False)
-    return review.best(draft.splat, len(draft.splat), sh_degree, part)
+    return draft.review().best(draft.splat, len(draft.splat), sh_degree, part)
 
 
-def score(draft, splat):
-    pictures = ((render(splat, camera, draft.near).over(draft.background), photo) for camera, photo in draft.targets)
-    return fmean(psnr(picture, photo.image, photo.counted) for picture, photo in pictures)
+def with_photos(draft, change, background=None):
+    capture = draft.capture
+    photos = [change(frame, capture.frame(frame, 1000)[1]) for frame in range(len(capture))]
+    return replace(draft, capture=Capture(capture.cameras, photos.__getitem__, CPU, background))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -62,58 +59,63 @@ def test_an_untrained_reviser_changes_nothing(draft):
 
 
 def test_the_packaged_reviser_gains_on_frames_that_it_has_not_seen(draft, network):
-    assert score(draft, best(draft, network.reviser)) > score(draft, best(draft, None)) + 1
+    assert draft.psnr(best(draft, network.reviser)) > draft.psnr(best(draft, None)) + 1
 
 
 @pytest.mark.parametrize("scale", [1e-3, 300.0])
 def test_it_does_the_same_in_any_frame_and_unit(draft, network, scale):
     change = random_similarity(1, scale)
-    given = [(camera.moved(change), photo) for camera, photo in draft.given]
-    moved = replace(draft, splat=draft.splat.moved(change), given=given, near=draft.near * scale)
+    cameras = [camera.moved(change) for camera in draft.capture.cameras]
+    capture = Capture(cameras, lambda frame: draft.capture.frame(frame, 1000)[1], CPU)
+    moved = replace(draft, splat=draft.splat.moved(change), capture=capture, near=draft.near * scale)
     found, expected = best(moved, network.reviser).moved(change.inverse()), best(draft, network.reviser)
-    assert score(draft, found) == pytest.approx(score(draft, expected), abs=0.05)
+    assert draft.psnr(found) == pytest.approx(draft.psnr(expected), abs=0.05)
 
 
 def test_taking_the_gaussians_in_parts_changes_nothing(draft, network, monkeypatch):
     expected = best(draft, network.reviser)
     monkeypatch.setitem(reviser.AT_ONCE, "cpu", 3 * reviser.DISTRICT)
-    assert score(draft, best(draft, network.reviser)) == pytest.approx(score(draft, expected), abs=0.01)
+    assert draft.psnr(best(draft, network.reviser)) == pytest.approx(draft.psnr(expected), abs=0.01)
 
 
 def test_what_is_masked_changes_nothing(draft, network):
-    mask, found = (torch.arange(112) >= 40).repeat(72, 1), []
-    for hidden in (0, 255):
-        given = [(camera, Photo(photo.pixels.masked_fill(~mask, hidden), mask)) for camera, photo in draft.given]
-        found.append(best(replace(draft, given=given), network.reviser))
-    assert torch.equal(found[0].color_dc, found[1].color_dc)
+    mask = (torch.arange(112) >= 40).repeat(72, 1)
+    black = with_photos(draft, lambda _, photo: Photo(photo.pixels.masked_fill(~mask, 0), mask))
+    white = with_photos(draft, lambda _, photo: Photo(photo.pixels.masked_fill(~mask, 255), mask))
+    assert torch.equal(best(black, network.reviser).color_dc, best(white, network.reviser).color_dc)
+
+
+def test_what_is_drawn_in_empty_space_fades_and_does_not_turn_white(draft, network):
+    empty = Photo(torch.full([3, 72, 112], 255).byte(), alpha=torch.zeros(72, 112).byte())
+    cut_out = replace(with_photos(draft, lambda *_: empty, torch.ones(3)), background=torch.ones(3))
+    before, after = best(cut_out, None), best(cut_out, network.reviser)
+    assert after.opacity_logits.mean() < before.opacity_logits.mean() - 1
+    assert (after.color_dc.mean() - before.color_dc.mean()).abs() < 0.3
 
 
 def test_a_black_photo_of_a_faint_splat_spoils_no_gaussian(draft, network):
-    (camera, photo), faint = draft.given[0], replace(draft.splat, opacity_logits=draft.splat.opacity_logits * 0 - 3)
-    given = [(camera, Photo(0 * photo.pixels)), *draft.given[1:]]
-    splat = best(replace(draft, splat=faint, given=given), network.reviser)
+    faint = replace(draft.splat, opacity_logits=draft.splat.opacity_logits * 0 - 3)
+    first_black = with_photos(draft, lambda frame, photo: Photo(photo.pixels * (frame > 0)))
+    splat = best(replace(first_black, splat=faint), network.reviser)
     assert len(splat) > len(faint) / 2 and splat.finite().all()
 
 
 def test_without_harmonics_a_gaussian_keeps_the_colour_that_it_is_seen_in(draft):
-    camera, photo = draft.given[0]
-    sloped = replace(
-        draft, splat=replace(draft.splat, color_rest=draft.splat.color_rest + 0.3), given=[(camera, photo)]
-    )
+    camera = draft.capture.cameras[0]
+    sloped = replace(draft, splat=replace(draft.splat, color_rest=draft.splat.color_rest + 0.3), given=[0])
     whole, plain = (best(sloped, None, degree) for degree in (1, 0))
     expected, cut, found = (render(each, camera).over(0.0) for each in (whole, whole.with_sh_degree(0), plain))
     assert plain.sh_degree == 0 and relative_error(found, expected) < 1e-3 < 0.05 < relative_error(cut, expected)
 
 
-def test_each_frame_between_the_inputs_goes_to_the_window_beside_it(network):
+def test_as_many_frames_again_are_taken_from_between_the_inputs(network):
     cameras = street_walk(200, 8, 8)
     capture = Capture([cameras[frame] for frame in range(200)], None, CPU)
     windows = Windows(capture, Viewpoints(capture.poses), network.config, 48, 16, withheld=range(0, 200, 5))
-    between = [windows.between(window) for window in windows.each]
-    others = [frame for part in between for frame in part]
-    assert len(others) == len(set(others) - set(windows.frames) - set(windows.withheld)) == 48
-    for window, part in zip(windows.each, between, strict=True):
-        assert all(min(abs(frame - own) for own in window) < 10 for frame in part)
+    frames = windows.with_those_between
+    assert len(frames) == len(set(frames) - set(windows.withheld)) == 96
+    assert [frame for frame in frames if frame in windows.frames] == windows.frames
+    assert torch.tensor(frames).diff().abs().median() <= 4
 
 
 def test_withheld_frames_do_not_reach_the_reviser(network):
