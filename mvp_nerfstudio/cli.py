@@ -88,7 +88,7 @@ def export(
         obb_center: Keep only a box with this centre, in the frame that ns-viewer shows or in the input file's.
         obb_scale: The lengths of the box's sides.
         obb_rotation: The box's roll, pitch and yaw, in radians.
-        max_gaussians: The most Gaussians to write. Those that stay are fitted to make up for the rest.
+        max_gaussians: The most Gaussians to write. More are merged, and fitted to look as they did.
         coordinates: upright is level and centred on the subject. capture is the frame and the unit of the capture's
             own poses, or of the input file.
         title: The page's title. None takes the output's name.

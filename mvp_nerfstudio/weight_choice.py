@@ -106,8 +106,8 @@ def _trial(packaged: Job, plan: Callable[..., Job], *, raw: bool) -> tuple[Job |
             return None, "the released ones fit in memory only with fewer Gaussians"
         with quiet():
             rival = plan("packaged", judges=frames)
-            # Refinement soon makes up for most of what the reviser gains, and the released weights have none.
-            rival.reviser = None if rival.settings.steps else rival.reviser
+            # The released weights have no reviser. Raw output skips ours, and refinement soon makes up for it.
+            rival.reviser = None if raw or rival.settings.steps else rival.reviser
             ours = judges.psnr(rival.feed_forward(), rival.near)
         scores = f"{theirs:.1f} dB against the packaged ones' {ours:.1f} dB, on {len(frames)} frames that neither saw"
         if not theirs > ours:

@@ -54,7 +54,7 @@ def _descend(
 
 class CudaDescent:
     def __init__(self, blocks: Blocks) -> None:
-        self.blocks, self._room = blocks, 0
+        self.blocks, self._room, self._first_spare = blocks, 0, FIRST_SPARE
         self._most = blocks.new_zeros(1, dtype=torch.int64)
         # The card writes here when it gets that far, and the host reads whatever is there.
         self._most_known = torch.zeros(1, dtype=torch.int64, pin_memory=blocks.is_cuda)
@@ -76,7 +76,7 @@ class CudaDescent:
     def draw(self, view: View) -> Planes:
         ellipses = Ellipses.of(self.blocks, descent.VALUES, view)
         self._ends = ellipses.ends
-        self._room = self._room or 1 + self._room_for(FIRST_SPARE * int(self._ends[-1]))
+        self._room = self._room or 1 + self._room_for(self._first_spare * int(self._ends[-1]))
         self._most_known.copy_(self._most.clamp_min_(self._ends[-1:]), non_blocking=True)
         self._drawn = Blend.of(ellipses, view, self._room)
         return self._drawn.image
@@ -87,7 +87,7 @@ class CudaDescent:
     def note(self, lacking: Planes) -> None:
         self._backward(lacking, lacking.new_zeros(1), tally=False, only_note=True)
         # No picture may be lost, so the next one waits to hear how much room it needs.
-        self._room = 0
+        self._room, self._first_spare = 0, 1
 
     def _backward(self, d_planes: Planes, rates: Rates, *, tally: bool, only_note: bool) -> None:
         blocks, drawn = self.blocks, self._drawn

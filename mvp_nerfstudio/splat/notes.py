@@ -7,9 +7,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from mvp_nerfstudio.render.blocks import DC, LOG_SCALES, OPACITY, QUATS, Blocks
+from mvp_nerfstudio.splat.descent import VALUES
 
 # Where each of the notes starts in a row of `Descent`, in which they take the place of Adam's state.
+# STRIDE comes before them, and the Gaussian's values start at END.
 SHOWN, ERROR, PULLS, SQUARES, DIRECTION, TINTS, SCALE, VIEWS, END = 1, 2, 3, 17, 21, 24, 33, 35, 36
+assert END == VALUES
 
 Each = Float[Tensor, " gaussian"]
 

@@ -17,6 +17,8 @@ from mvp_nerfstudio.splat.notes import Each, Notes, Sight
 SIGNS = 44
 # The colour's slope over the viewing direction is halved when the views span this many radians.
 SLOPE_SPAN = 0.1
+# The harmonics of degree 1 at two directions, multiplied and summed, give their dot product times this.
+BAND1_SQUARED = band1(0, 0, 1)[1] ** 2
 
 Vectors = Float[Tensor, "3 gaussian"]
 
@@ -42,10 +44,12 @@ def _length(vectors: Float[Tensor, "_axis gaussian"]) -> Each:
 
 
 def _signed(values: Tensor, usual: float) -> Tensor:
+    """A logarithm that keeps the sign, and is linear below the `usual` size."""
     return values.sign() * (values.abs() / usual).log1p() / 2
 
 
 def _level(values: Tensor, usual: float) -> Tensor:
+    """A logarithm that is about 0 at the `usual` value."""
     return (values / usual + 0.1).log() / 1.5
 
 
@@ -135,6 +139,6 @@ def remarks(splat: Splat, notes: Notes, so_far: Sight) -> Remarks:
         across=across * length / (_length(across) + 0.2 * mean_root + 1e-4),
         turn=0.3 * on_quat / (_length(on_quat) + 0.2 * scales_root + 1e-4),
         color=color,
-        slope=torch.stack(band1(*slope)) / band1(0, 0, 1)[1] ** 2,
+        slope=torch.stack(band1(*slope)) / BAND1_SQUARED,
         basis=basis,
     )

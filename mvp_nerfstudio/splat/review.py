@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
@@ -26,6 +25,8 @@ Background = Float[Tensor, "3"]
 
 # An error in a pixel's opacity counts this much beside one in its red, green or blue.
 OPACITY_WEIGHT = 0.25
+# And this much outside a cut-out object. The reviser has learnt on whole scenes, where it pays to spread over a hole.
+SPILL_WEIGHT = 10.0
 # Where exposure is not matched, the splat imitates this much of a photo's, as a logarithm. More would be a blotch.
 IMITATED = 0.06
 # What shows through by less than this is not drawn.
@@ -49,17 +50,23 @@ class Review:
         self._background, self._exposures = background[:, None, None], Exposures(len(frames), background.device)
         self._imitated = 0 if match_exposure else IMITATED
 
-    def _lacking(self, planes: Planes, photo: Photo, place: int) -> Planes:
-        """What the picture lacks of its photo. The size of the colour's error takes the place of depth."""
-        image, accumulation, alpha = planes[:3], planes[4], 1 if photo.alpha is None else photo.alpha / 255
-        wanted = photo.image - (1 - accumulation) * self._background
-        gains = self._exposures.gains(sent(torch.tensor([place]), image.device), image, wanted, photo.shown)
-        # What is drawn in empty space must fade, and not take the background's colour.
-        color = alpha * (wanted / F.softshrink(gains.log(), self._imitated).exp() - image)
+    def _lacking_color(self, planes: Planes, photo: Photo, place: int) -> Float[Tensor, "3 height width"]:
+        image, wanted = planes[:3], photo.image - (1 - planes[4]) * self._background
+        log_gains = self._exposures.gains(sent(torch.tensor([place]), image.device), image, wanted, photo.shown).log()
+        imitated = log_gains.clamp(-self._imitated, self._imitated)
+        color = wanted / (log_gains - imitated).exp() - image
         # Where the photo is white, it may have been any brighter.
-        color = torch.where(photo.pixels == 255, color.clamp_min(0), color)
-        opacity = OPACITY_WEIGHT * (alpha - accumulation) - (color * self._background).sum(0)
-        lacking = torch.cat([color, color.abs().mean(0, keepdim=True), opacity[None]])
+        return torch.where(photo.pixels == 255, color.clamp_min(0), color)
+
+    def _lacking(self, planes: Planes, photo: Photo, place: int) -> Planes:
+        """What the picture lacks of its photo. The size of the error takes the place of depth."""
+        accumulation, alpha = planes[4], 1 if photo.alpha is None else photo.alpha / 255
+        # What spills into empty space must fade, and not take the background's colour.
+        color = alpha * self._lacking_color(planes, photo, place)
+        spilt = (1 - alpha) * (accumulation - alpha).clamp_min(0)
+        # More opacity also covers more of the background.
+        opacity = OPACITY_WEIGHT * (alpha - accumulation) - SPILL_WEIGHT * spilt - (color * self._background).sum(0)
+        lacking = torch.cat([color, (color.abs().mean(0) + spilt)[None], opacity[None]])
         return lacking if photo.mask is None else lacking * photo.mask
 
     @torch.no_grad()
@@ -83,10 +90,10 @@ class Review:
         if reviser is None:
             return splat, self._notes(splat, strides, range(len(self._frames))).sight
         splat, sight, memory = splat.with_sh_degree(1), None, None
-        for turn in range(ROUNDS):
-            notes = self._notes(splat, strides, range(turn, len(self._frames), ROUNDS))
+        for number in range(ROUNDS):
+            notes = self._notes(splat, strides, range(number, len(self._frames), ROUNDS))
             sight = notes.sight if sight is None else sight.plus(notes.sight)
-            splat, memory = reviser(splat, notes, sight, memory, turn)
+            splat, memory = reviser(splat, notes, sight, memory, number)
         assert sight is not None
         return splat, sight
 
@@ -95,10 +102,10 @@ class Review:
         """At most `budget` Gaussians, in curve order, which lets the rasteriser skip unseen ones in runs."""
         if len(splat) == 0:
             return splat
-        splat, (shown, direction, *_) = self.revised(splat, reviser)
+        splat, sight = self.revised(splat, reviser)
         if sh_degree == 0:
-            splat = _in_one_color(splat, (direction / shown.clamp_min(1e-20)).T)
-        return splat[shown.topk(min(budget, int((shown > 0).sum()))).indices.sort().values]
+            splat = _in_one_color(splat, (sight.direction / sight.shown.clamp_min(1e-20)).T)
+        return splat[sight.shown.topk(min(budget, int((sight.shown > 0).sum()))).indices.sort().values]
 
 
 def _in_one_color(splat: Splat, direction: Float[Tensor, "gaussian 3"]) -> Splat:

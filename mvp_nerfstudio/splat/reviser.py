@@ -64,9 +64,9 @@ class Reviser(nn.Module):
         for parameter in self.leave.parameters():
             nn.init.zeros_(parameter)
 
-    def _think(self, known: Float[Tensor, "known gaussian"], turn: int) -> tuple[Tensor, Tensor]:
+    def _think(self, known: Float[Tensor, "known gaussian"], number: int) -> tuple[Tensor, Tensor]:
         x = self.enter(_runs(known.T, DISTRICT).unflatten(1, (-1, NEIGHBOURS)))
-        x = x + self.rounds.view(ROUNDS, WIDTH)[turn].to(x.dtype)
+        x = x + self.rounds.view(ROUNDS, WIDTH)[number].to(x.dtype)
         x = x + self.before(x)
         around = self.neighbours(x.mean(2, keepdim=True))
         x = x + (around + self.district(around.mean(1, keepdim=True)))
@@ -74,9 +74,9 @@ class Reviser(nn.Module):
         return self.leave(x).T.float().contiguous(), self.remember(x).T
 
     def forward(
-        self, splat: Splat, notes: Notes, so_far: Sight, memory: Memory | None, turn: int
+        self, splat: Splat, notes: Notes, so_far: Sight, memory: Memory | None, number: int
     ) -> tuple[Splat, Memory]:
-        """One round, counted from 0. The splat has harmonics of degree 1 and is in curve order."""
+        """The round of that `number`, from 0. The splat has harmonics of degree 1 and is in curve order."""
         device, splats, memories = splat.means.device, [], []
         memory = splat.means.new_zeros(REMEMBERED, len(splat)) if memory is None else memory
         for start in range(0, len(splat), AT_ONCE[device.type]):
@@ -84,7 +84,7 @@ class Reviser(nn.Module):
             proposed = remarks(splat[part], notes.part(part), so_far.part(part))
             known = torch.cat([proposed.signs, memory[:, part]])
             with choose(device, "auto").rounding():
-                outputs, remembered = self._think(known, turn)
+                outputs, remembered = self._think(known, number)
             splats.append(_changed(splat[part], proposed, outputs))
             memories.append(remembered)
         return Splat.cat(splats), torch.cat(memories, dim=1)

@@ -11,7 +11,7 @@ from mvp_nerfstudio.geometry.cameras import Cameras
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.render import render
 from mvp_nerfstudio.render.blended import blended
-from mvp_nerfstudio.report import console
+from mvp_nerfstudio.report import MVPError, console
 from mvp_nerfstudio.splat.backdrop import without_backdrop
 from mvp_nerfstudio.splat.clusters import Clusters
 from mvp_nerfstudio.splat.pixel_lengths import pixel_lengths
@@ -24,6 +24,10 @@ BACKDROP_SHARE = 0.25
 def _merged(splat: Splat, capture: Capture, count: int, near: float) -> Splat:
     """A refined surface is many faint layers, so dropping those that show least would leave it full of holes."""
     shares = blended(splat, ((camera, None) for camera in capture.cameras), near)[:, 0]
+    if not shares.any():
+        raise MVPError(
+            "No camera sees these Gaussians, so they cannot be merged. Raise max_gaussians, or leave it out."
+        )
     splat, shares = splat[shares > 0], shares[shares > 0]
     clusters = Clusters.of(splat, splat.opacity_logits.sigmoid(), pixel_lengths(splat.means, capture, near))
     return replace(clusters, weights=shares).merged(count, capture.poses[:, :3, 3].mean(0).to(shares)).to_splat()

@@ -85,12 +85,23 @@ def test_what_is_masked_changes_nothing(draft, network):
     assert torch.equal(best(black, network.reviser).color_dc, best(white, network.reviser).color_dc)
 
 
-def test_what_is_drawn_in_empty_space_fades_and_does_not_turn_white(draft, network):
-    empty = Photo(torch.full([3, 72, 112], 255).byte(), alpha=torch.zeros(72, 112).byte())
-    cut_out = replace(with_photos(draft, lambda *_: empty, torch.ones(3)), background=torch.ones(3))
-    before, after = best(cut_out, None), best(cut_out, network.reviser)
-    assert after.opacity_logits.mean() < before.opacity_logits.mean() - 1
-    assert (after.color_dc.mean() - before.color_dc.mean()).abs() < 0.3
+def test_a_cut_out_object_gains_and_does_not_spread_into_empty_space(network):
+    cameras, found = orbit(16, 72, 96, degrees=180), []
+    images, depth = Scene().draw(cameras)
+    points = cameras.unproject(depth)
+    inside = ((points[..., :2].norm(dim=-1) < 1.3) & (points[..., 2] > 0.03)).float()
+    on_white = images * inside[:, None] + 1 - inside[:, None]
+    photos = [replace(Photo.of(on_white[frame]), alpha=(255 * inside[frame]).byte()) for frame in range(16)]
+    capture = Capture([cameras[frame] for frame in range(16)], photos.__getitem__, CPU, torch.ones(3))
+    for part in (None, network.reviser):
+        job = Job.plan(capture, network, steps=0, withheld=[7])
+        job.reviser = part
+        drawn = render(job.feed_forward(), cameras[7])
+        errors = (drawn.over(behind) - torch.lerp(torch.tensor(behind), images[7], inside[7]) for behind in (0.0, 1.0))
+        found.append(
+            torch.stack([*(each.square().mean() for each in errors), drawn.accumulation[inside[7] == 0].mean()])
+        )
+    assert (found[1] < 0.8 * found[0]).all()
 
 
 def test_a_black_photo_of_a_faint_splat_spoils_no_gaussian(draft, network):

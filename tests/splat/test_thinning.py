@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from mvp_nerfstudio.capture.frames import Photo
 from mvp_nerfstudio.geometry.gaussians import Splat
 from mvp_nerfstudio.render import render
+from mvp_nerfstudio.report import MVPError
 from mvp_nerfstudio.splat import thinning
 from mvp_nerfstudio.splat.backdrop import add_backdrop, without_backdrop
 from tests import wall
@@ -37,3 +40,9 @@ def test_a_surface_of_faint_layers_stays_opaque_and_the_backdrop_stays_whole(lay
 def test_a_budget_smaller_than_the_backdrop_holds(layered, monkeypatch):
     monkeypatch.setattr(thinning, "STEPS", 20)
     assert 50 < len(thinning.thinned(layered, CAMERAS, 100, 0.01)) <= 100 < len(without_backdrop(layered)[1])
+
+
+def test_gaussians_that_no_camera_sees_are_refused(layered):
+    free = without_backdrop(layered)[0]
+    with pytest.raises(MVPError, match="No camera sees"):
+        thinning.thinned(replace(free, means=-free.means), CAMERAS, 2000, 0.01)
