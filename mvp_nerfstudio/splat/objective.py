@@ -16,6 +16,9 @@ from mvp_nerfstudio.splat.ssim import Image
 ABSOLUTE, ROOT, STRUCTURAL, HOLE_WEIGHT = 0.6, 0.45, 0.2, 0.5
 # The root is a running mean at this pace.
 ROOT_PACE = 0.03
+# The share of a frame's exposure that is taken out. With all of it, nothing would tie the splat's brightness to the
+# photos', and along a walk it would drift from dark at one end to bright at the other.
+MATCHED_SHARE = 0.95
 
 
 def _missing_detail(image: Image, photo: Image) -> Float[Tensor, "height width"]:
@@ -42,7 +45,7 @@ class Objective:
         if self._exposures is not None:
             # An object's background is made up, so it has no exposure.
             shown = wanted if background is None else wanted - (1 - accumulation) * background[:, None, None]
-            gains = self._exposures.gains(frame, image, shown, photo.mask)
+            gains = self._exposures.gains(frame, image, shown, photo.mask) ** MATCHED_SHARE
             image = image * gains
         image = image if background is None else image + (1 - accumulation) * background[:, None, None]
         # Where the photo is white, it may have been any brighter.

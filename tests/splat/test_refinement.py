@@ -8,6 +8,7 @@ import torch
 from mvp_nerfstudio import MVPNetwork
 from mvp_nerfstudio.capture.frames import Capture, Photo
 from mvp_nerfstudio.evaluation.metrics import picture_scores
+from mvp_nerfstudio.geometry.harmonics import color_to_dc, dc_to_color
 from mvp_nerfstudio.pipeline import Job
 from mvp_nerfstudio.render import BLUR, render
 from mvp_nerfstudio.splat import refinement
@@ -16,6 +17,7 @@ from mvp_nerfstudio.splat.objective import Objective
 from mvp_nerfstudio.splat.schedule import frames_in_turn
 from mvp_nerfstudio.splat.stepper import descent_of
 from mvp_nerfstudio.training.procedural import Scene, orbit
+from tests import wall
 from tests.helpers import DEVICES, random_splat, relative_error, tilted_camera
 from tests.splat.plain_descent import check_against_plain_steps
 
@@ -95,6 +97,21 @@ def test_exposure_changes_stay_out_of_the_splat_which_keeps_the_usual_exposure(i
     jobs = (planned(0.7 * images * logs.exp(), max_gaussians=6000, match_exposure=each) for each in (True, False))
     matched, baked = (scores(job.refined(job.feed_forward()), 0.7 * images) for job in jobs)
     assert matched["psnr_matched"] > baked["psnr_matched"] + 0.5 and matched["psnr"] > matched["psnr_matched"] - 0.5
+
+
+def test_brightness_that_drifts_along_a_walk_goes_back_to_the_photos():
+    capture = wall.capture()
+    job = Job.plan(capture, wall.network(), steps=800, max_gaussians=4000, sh_degree=0)
+    start = job.feed_forward()
+    drift = (0.25 * start.means[:, :1].clamp(-1.3, 1.3)).exp()
+    drifted = replace(start, color_dc=color_to_dc(drift * dc_to_color(start.color_dc)))
+
+    def between_the_ends(splat):
+        ends = (capture.frame(frame, 1000) for frame in (0, 14))
+        first, last = (render(splat, camera).over(0.0).mean() / photo.image.mean() for camera, photo in ends)
+        return float((last / first).log().abs())
+
+    assert between_the_ends(job.refined(drifted)) < 0.38 * between_the_ends(drifted)
 
 
 @pytest.mark.parametrize("match_exposure", [False, True])
