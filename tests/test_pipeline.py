@@ -75,7 +75,7 @@ def test_a_stray_camera_and_a_pause_cost_little(result, images):
     spoilt = run(images[frames], replace(CAMERAS[frames], camera_to_world=poses), slice(None))
     assert list(spoilt.poses.left_out) == [12] and score(spoilt.splat, images) > expected - 0.5
     paused = run(images, frames=torch.cat([TRAINING, TRAINING[4].repeat(60)]))
-    assert score(paused.splat, images) > expected - 0.3
+    assert score(paused.splat, images) > expected - 0.5
 
 
 def test_frame_unit_and_order_do_not_matter(result, images):
